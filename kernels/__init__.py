@@ -1,0 +1,1 @@
+"""Op definitions, the CPU and GPU op handlers, and code generation."""

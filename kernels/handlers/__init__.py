@@ -1,0 +1,1 @@
+"""Op handlers: one for each kind of device."""

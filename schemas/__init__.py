@@ -1,0 +1,1 @@
+"""Dtypes, tensors and their codecs, device names, the Graph, request models and errors."""

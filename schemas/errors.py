@@ -1,0 +1,98 @@
+"""The errors that callers see. Each class is one `code` of the HTTP contract."""
+
+import difflib
+from collections.abc import Iterable
+from typing import ClassVar
+
+
+class Error(Exception):
+    """The base of every error that Flowlane raises."""
+
+    code: ClassVar[str] = "internal"
+    status: ClassVar[int] = 500
+
+    def __init__(self, message: str, node: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.node = node
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class InvalidArgument(Error):
+    code, status = "invalid_argument", 400
+
+
+class UnsupportedOp(Error):
+    code, status = "unsupported_op", 400
+
+
+class UnavailableDevice(Error):
+    code, status = "unavailable_device", 400
+
+
+class Forbidden(Error):
+    code, status = "forbidden", 403
+
+
+class NotFound(Error):
+    code, status = "not_found", 404
+
+
+class Cancelled(Error):
+    code, status = "cancelled", 409
+
+
+class TooLarge(Error):
+    code, status = "too_large", 413
+
+
+class Overloaded(Error):
+    code, status = "overloaded", 503
+
+
+class Unavailable(Error):
+    code, status = "unavailable", 503
+
+
+class ResourceExhausted(Error):
+    code, status = "resource_exhausted", 503
+
+
+class DeadlineExceeded(Error):
+    code, status = "deadline_exceeded", 504
+
+
+def at_node(error: Error, node: str, op: str) -> Error:
+    """Name the node that failed, unless an inner one is named already."""
+    if error.node is None:
+        error.node = node
+        error.message = f"node '{node}' ({op}): {error.message}"
+    return error
+
+
+def error_body(error: Error) -> dict[str, str]:
+    body = {"error": error.message, "code": error.code}
+    return body if error.node is None else {**body, "node": error.node}
+
+
+def error_from_body(body: dict[str, str]) -> Error:
+    kinds = {kind.code: kind for kind in Error.__subclasses__()}
+    return kinds.get(body.get("code", ""), Error)(body.get("error", str(body)), body.get("node"))
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The tail of a message about an unknown name: the nearest known one, if any is near."""
+    # Bounded, since a graph may have 200,000 names and each comparison is quadratic in length.
+    spellings = {k.lower(): k for k, _ in zip(known, range(2000)) if len(k) < 200}
+    nearest = difflib.get_close_matches(name[:200].lower(), spellings, n=1)
+    return f"; did you mean '{spellings[nearest[0]]}'?" if nearest else ""
+
+
+def brief(value: object) -> str:
+    """A caller's value, short enough to quote in a message."""
+    if isinstance(value, list | tuple | dict) and len(value) > 8:
+        return f"{'an object' if isinstance(value, dict) else 'a list'} of {len(value)} items"
+    text = repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."

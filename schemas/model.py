@@ -1,0 +1,48 @@
+"""What a file holds besides its graph: signatures, saved variables and set-up nodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .errors import InvalidArgument, brief, suggestion
+from .graph import Graph, Ref
+from .shapes import NDArray, Spec
+
+
+class Port(NamedTuple):
+    """A tensor of the graph, as a signature declares it."""
+
+    ref: Ref
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    targets: tuple[str, ...] = ()
+    method: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class ModelDef:
+    graph: Graph
+    signatures: Mapping[str, Signature] = field(default_factory=dict)
+    variables: Mapping[str, NDArray] = field(default_factory=dict)
+    """Saved values, by the name of the variable's node."""
+    initializers: tuple[str, ...] = ()
+    """Nodes that run once, before an instance's first run, to fill tables and the like."""
+
+    def signature(self, name: str | None) -> Signature | None:
+        """The named signature; by default `serving_default`, else the only one."""
+        if name is None:
+            if len(self.signatures) == 1:
+                return next(iter(self.signatures.values()))
+            return self.signatures.get("serving_default")
+        if name not in self.signatures:
+            known = ", ".join(sorted(self.signatures)) or "none"
+            raise InvalidArgument(
+                f"no signature is named {brief(name)} (the model has: {known})"
+                f"{suggestion(name, self.signatures)}"
+            )
+        return self.signatures[name]

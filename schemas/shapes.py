@@ -1,0 +1,137 @@
+"""Partly known shapes, and what is known of a tensor before it is computed."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from .dtypes import DType, dtype_name
+from .errors import InvalidArgument, TooLarge, brief
+
+Dim: TypeAlias = int | None
+Dims: TypeAlias = tuple[Dim, ...]
+Shape: TypeAlias = Dims | None
+"""`None` for an unknown rank; `None` inside for an unknown size."""
+
+NDArray: TypeAlias = npt.NDArray[Any]
+
+MAX_RANK = 32
+
+
+class Spec(NamedTuple):
+    """What is known of a tensor. `value` is set where it is a constant."""
+
+    dtype: DType
+    shape: Shape = None
+    value: Any = None
+
+    @classmethod
+    def of(cls, value: Any) -> "Spec":
+        return cls(value.dtype, value.shape, value)
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def static(self) -> bool:
+        return self.shape is not None and None not in self.shape
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        """The shape, where it is known to be static."""
+        assert self.static
+        return self.shape  # type: ignore[return-value]
+
+    @property
+    def size(self) -> int | None:
+        return math.prod(self.dims) if self.static else None
+
+    @property
+    def least_size(self) -> int:
+        """The size if every unknown dimension is 1."""
+        return math.prod([d for d in self.shape if d is not None]) if self.shape else 1
+
+    @property
+    def least_bytes(self) -> int:
+        return self.least_size * self.dtype.itemsize
+
+    def without_value(self) -> "Spec":
+        return self if self.value is None else Spec(self.dtype, self.shape)
+
+    def __str__(self) -> str:
+        return f"{dtype_name(self.dtype)}{show_shape(self.shape)}"
+
+
+def show_shape(shape: Iterable[Dim] | None) -> str:
+    if shape is None:
+        return "[...]"
+    return "[" + ",".join("?" if d is None else str(d) for d in shape) + "]"
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise TooLarge(f"a tensor has rank {rank}; the limit is {MAX_RANK}")
+
+
+def parse_shape(value: object) -> Shape:
+    """Read a list in which `null` or -1 is an unknown size; `null` alone is an unknown rank."""
+    if value is None:
+        return None
+    if not isinstance(value, list | tuple) or not all(
+        d is None or ((type(d) is int or isinstance(d, np.integer)) and d >= -1) for d in value
+    ):
+        raise InvalidArgument(f"expected a shape such as [null, 3], got {brief(value)}")
+    check_rank(len(value))
+    return tuple(None if d is None or d == -1 else int(d) for d in value)
+
+
+def compatible(a: Shape, b: Shape) -> bool:
+    if a is None or b is None or a == b:
+        return True
+    return len(a) == len(b) and all(x is None or y is None or x == y for x, y in zip(a, b))
+
+
+def merge(a: Shape, b: Shape, what: str = "shapes") -> Shape:
+    """All that two descriptions of one shape say: [2,3,?] with [2,?,5] is [2,3,5]."""
+    if not compatible(a, b):
+        raise InvalidArgument(f"{what} must agree, got {show_shape(a)} and {show_shape(b)}")
+    if a is None or b is None:
+        return b if a is None else a
+    return tuple(y if x is None else x for x, y in zip(a, b))
+
+
+def merge_dim(a: Dim, b: Dim, what: str) -> Dim:
+    if a is not None and b is not None and a != b:
+        raise InvalidArgument(f"{what} must agree, got {a} and {b}")
+    return b if a is None else a
+
+
+def either(a: Shape, b: Shape) -> Shape:
+    """What holds of a tensor that has one of two shapes: [2,3] or [2,5] is [2,?]."""
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(x if x == y else None for x, y in zip(a, b))
+
+
+def broadcast(a: Shape, b: Shape) -> Shape:
+    if a == b or b == ():
+        return a
+    if a is None or b is None:
+        return None
+    rank = max(len(a), len(b))
+    dims: list[Dim] = []
+    for x, y in zip((1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b):
+        if x == y or y == 1:
+            dims.append(x)
+        elif x == 1 or x is None:
+            dims.append(y)
+        elif y is None:
+            dims.append(x)
+        else:
+            raise InvalidArgument(
+                f"shapes {show_shape(a)} and {show_shape(b)} cannot be broadcast together"
+            )
+    return tuple(dims)

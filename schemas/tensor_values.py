@@ -1,0 +1,188 @@
+"""Nested lists and foreign arrays to arrays of a given dtype, refusing what would lose meaning."""
+
+import base64
+import binascii
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from .dtypes import (
+    BOOL,
+    COMPLEXES,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INEXACT,
+    INT32,
+    INTEGERS,
+    PLAIN,
+    STRING,
+    DType,
+    dtype_name,
+    real_dtype,
+)
+from .errors import InvalidArgument, brief
+from .shapes import NDArray, check_rank
+
+_SPECIAL_FLOATS = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf}
+
+
+def to_array(value: Any, dtype: DType | None = None) -> NDArray:
+    """Read anything that NumPy or DLPack can. Python numbers default to int32 and float32."""
+    if _is_plain(value):
+        return from_nested(value, _guess_dtype(value) if dtype is None else dtype)
+    try:
+        foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+        array = np.from_dlpack(value) if foreign else np.asarray(value)
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise InvalidArgument(
+            f"cannot read a {type(value).__name__} as a tensor: {error}"
+        ) from None
+    check_rank(array.ndim)
+    if array.dtype.kind in "OSUT" or dtype == STRING:
+        return _from_flat(array.ravel().tolist(), STRING if dtype is None else dtype).reshape(
+            array.shape
+        )
+    native = array.dtype.newbyteorder("=") if array.dtype.byteorder in "<>" else array.dtype
+    if native not in PLAIN:
+        raise InvalidArgument(f"arrays of {array.dtype} are not supported")
+    return convert(array.astype(native, copy=False), native if dtype is None else dtype)
+
+
+def convert(array: NDArray, dtype: DType) -> NDArray:
+    """Cast where the values survive: floats may round, but nothing overflows or is truncated."""
+    if array.dtype == dtype:
+        return array
+    lossy_kind = array.dtype in COMPLEXES and dtype not in COMPLEXES
+    if dtype not in PLAIN or lossy_kind or {array.dtype, dtype} & {BOOL, STRING}:
+        raise InvalidArgument(f"expected {dtype_name(dtype)}, got {dtype_name(array.dtype)}")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        if dtype in INEXACT:
+            changed = np.isinf(converted) & ~np.isinf(array)
+        else:
+            changed = converted != array
+    if changed.any():
+        raise _mismatch(dtype, array[changed].flat[0].item())
+    return converted
+
+
+def from_nested(data: Any, dtype: DType) -> NDArray:
+    """Read a bare value or nested lists, as JSON gives them."""
+    shape, flat = _flatten(data)
+    if dtype in COMPLEXES and flat and not any(isinstance(v, complex) for v in flat):
+        if not shape or shape[-1] != 2:
+            raise InvalidArgument(f"expected {dtype.name} as [re, im] pairs, got {brief(data)}")
+        return _from_flat(flat, real_dtype(dtype)).view(dtype).reshape(shape[:-1])
+    return _from_flat(flat, dtype).reshape(shape)
+
+
+def decode_base64(text: object) -> bytes:
+    if isinstance(text, str):
+        standard = "".join(text.split()).replace("-", "+").replace("_", "/")
+        try:
+            return base64.b64decode(standard + "=" * (-len(standard) % 4), validate=True)
+        except (binascii.Error, ValueError):
+            pass
+    raise InvalidArgument(f"expected base64 text, got {brief(text)}")
+
+
+def _is_plain(value: Any) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return value is None or type(value) in (
+        list,
+        tuple,
+        dict,
+        bool,
+        int,
+        float,
+        complex,
+        str,
+        bytes,
+    )
+
+
+def _guess_dtype(data: Any) -> DType:
+    kinds = set(map(type, _flatten(data)[1]))
+    if kinds & {str, bytes, dict}:
+        return STRING
+    if complex in kinds:
+        return np.dtype("complex64")
+    return BOOL if kinds == {bool} else INT32 if kinds == {int} else FLOAT32
+
+
+def _flatten(data: Any) -> tuple[tuple[int, ...], list[Any]]:
+    shape: list[int] = []
+    level = [data]
+    while level and isinstance(level[0], list | tuple):
+        length = len(level[0])
+        if not set(map(type, level)) <= {list, tuple} or set(map(len, level)) != {length}:
+            odd = next(r for r in level if not isinstance(r, list | tuple) or len(r) != length)
+            raise InvalidArgument(
+                f"expected rows of {length} at depth {len(shape)}, got {brief(odd)}"
+            )
+        shape.append(length)
+        check_rank(len(shape))
+        level = list(chain.from_iterable(level))
+    return tuple(shape), level
+
+
+def _from_flat(flat: list[Any], dtype: DType) -> NDArray:
+    if dtype == STRING:
+        return np.array([_string(value) for value in flat], STRING)
+    if dtype not in PLAIN:
+        raise InvalidArgument(f"a {dtype_name(dtype)} cannot be sent")
+    kinds = set(map(type, flat))
+    if dtype == BOOL:
+        return np.array(flat if kinds <= {bool} else [_bool(v) for v in flat], BOOL)
+    if dtype in INTEGERS:
+        integers = flat if kinds <= {int} else [_integer(v, dtype) for v in flat]
+        try:
+            return np.array(integers, dtype)
+        except OverflowError:
+            span = np.iinfo(dtype)
+            odd = next(v for v in integers if not span.min <= v <= span.max)
+            raise _mismatch(dtype, odd) from None
+    numbers = flat if kinds <= {int, float} else [_inexact(v, dtype) for v in flat]
+    try:
+        return convert(np.array(numbers, FLOAT64 if dtype in FLOATS else np.complex128), dtype)
+    except OverflowError:
+        raise _mismatch(dtype, max(numbers, key=abs)) from None
+
+
+def _string(value: Any) -> bytes:
+    if isinstance(value, bytes):
+        return bytes(value)
+    if isinstance(value, str):
+        return value.encode(errors="surrogatepass")
+    if isinstance(value, dict) and value.keys() == {"b64"}:
+        return decode_base64(value["b64"])
+    raise _mismatch(STRING, value)
+
+
+def _bool(value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise _mismatch(BOOL, value)
+    return bool(value)
+
+
+def _integer(value: Any, dtype: DType) -> int:
+    whole_float = isinstance(value, float | np.floating) and float(value).is_integer()
+    if not (type(value) is int or isinstance(value, np.integer) or whole_float):
+        raise _mismatch(dtype, value)
+    return int(value)
+
+
+def _inexact(value: Any, dtype: DType) -> Any:
+    if isinstance(value, str) and value in _SPECIAL_FLOATS:
+        return _SPECIAL_FLOATS[value]
+    real = type(value) is int or isinstance(value, float | np.floating | np.integer)
+    if not (real or (dtype in COMPLEXES and isinstance(value, complex))):
+        raise _mismatch(dtype, value)
+    return value
+
+
+def _mismatch(dtype: DType, value: Any) -> InvalidArgument:
+    return InvalidArgument(f"expected {dtype_name(dtype)}, got {brief(value)}")
