@@ -1,1 +1,1 @@
-"""TensorFlow's file formats, read without TensorFlow."""
+"""TensorFlow's files, read without TensorFlow."""

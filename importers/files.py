@@ -1,0 +1,47 @@
+"""Reads a model from a path, whatever its format."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from ..schemas import json_text
+from ..schemas.errors import InvalidArgument, NotFound
+from ..schemas.graph_json import read_graph
+from ..schemas.limits import Limits
+from ..schemas.model import ModelDef
+from .formats import Detected, Format, detect
+
+Tags: TypeAlias = Sequence[str] | None
+
+
+def read_model(path: Path, limits: Limits, tags: Tags = None) -> ModelDef:
+    """Read a graph or model file, or a SavedModel's folder. `tags` picks among its graphs."""
+    if not path.exists():
+        raise NotFound(f"there is no file or folder at '{path}'")
+    detected = detect(path)
+    if detected.format not in _READERS:
+        raise InvalidArgument(
+            f"'{path.name}' is an {detected.format.value}, which is not supported; "
+            "load a TensorFlow model or a JSON graph"
+        )
+    return _READERS[detected.format](path, detected, limits, tags)
+
+
+def _read_json(path: Path, detected: Detected, limits: Limits, tags: Tags) -> ModelDef:
+    limits.check("max_upload_bytes", path.stat().st_size, "the file has {} bytes")
+    value = json_text.loads(path.read_bytes(), limits)
+    if isinstance(value, dict) and "graph" in value:
+        value = value["graph"]
+    return ModelDef(read_graph(value, limits))
+
+
+def _read_tensorflow(path: Path, detected: Detected, limits: Limits, tags: Tags) -> ModelDef:
+    from .tensorflow.models import read_file  # Only these formats pay for importing protobuf.
+
+    return read_file(path, detected, limits, tags)
+
+
+_READERS: dict[Format, Callable[[Path, Detected, Limits, Tags], ModelDef]] = {
+    Format.JSON: _read_json,
+    Format.GRAPH_DEF: _read_tensorflow,
+}

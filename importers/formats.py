@@ -1,0 +1,151 @@
+"""Tells what a file is from its content."""
+
+import codecs
+import json
+import re
+from contextlib import suppress
+from enum import Enum
+from io import BufferedIOBase
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from ..schemas.errors import InvalidArgument
+from . import wire
+
+
+class Format(Enum):
+    JSON = "JSON graph"
+    GRAPH_DEF = "GraphDef"
+    META_GRAPH = "MetaGraphDef"
+    SAVED_MODEL = "SavedModel"
+    ZIP = "zip archive"
+    ONNX = "ONNX model"
+
+
+class Detected(NamedTuple):
+    format: Format
+    text: bool = False
+
+
+_HEAD_BYTES = 1 << 16
+_TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
+
+EXPORT_FROM_KERAS = "open it in Keras and call model.export(FOLDER), then load that folder"
+CHECKPOINT_ALONE = (
+    "a TensorFlow checkpoint, which holds weights but no graph; restore it in TensorFlow and "
+    "export a SavedModel"
+)
+_EXPORT_SOURCE = "load the SavedModel or GraphDef that it was made from"
+_EXPECTED = "expected a JSON graph, a GraphDef, a MetaGraphDef or a SavedModel"
+
+_OTHER_BINARIES = {
+    rb"\x89HDF\r\n": f"an HDF5 file, such as a Keras .h5 model; {EXPORT_FROM_KERAS}",
+    rb"....TFL3": f"a TensorFlow Lite model; {_EXPORT_SOURCE}",
+    rb"ML\xefR": f"MLIR bytecode; {_EXPORT_SOURCE}",
+    rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed; unpack it first",
+    rb".{257}ustar[\0 ]": "a tar archive; unpack it first, or pack the model as a zip",
+    rb"\x93NUMPY": f"a NumPy array; {_EXPECTED}",
+    rb"\x80[\x02-\x05][\x8a\x95c}]": f"a Python pickle; {_EXPECTED}",
+}
+_OTHER_TEXTS = {
+    r"\Z": "empty",
+    r"version https://git-lfs": "a Git LFS pointer, not the file itself; run 'git lfs pull'",
+    r"(?i:<!doctype html|<html)": "a web page; download the raw file instead",
+    r"model_checkpoint_path:": CHECKPOINT_ALONE,
+    r"(//.*\n\s*)*(module\b|func[. ]|\"builtin\.|!?\w+ = (loc|affine))": f"MLIR; {_EXPORT_SOURCE}",
+}
+_TEXT_FORMATS = {
+    r"[{\[]": Format.JSON,
+    r"(node|library|versions?|debug_info)\s*[:{<]": Format.GRAPH_DEF,
+    r"(meta_info_def|graph_def)\s*[:{<]": Format.META_GRAPH,
+    r"(saved_model_schema_version|meta_graphs)\s*[:{<]": Format.SAVED_MODEL,
+    r"ir_version\s*:": Format.ONNX,
+}
+
+
+def detect(path: Path) -> Detected:
+    """The file's format, or an error that says what else it is and what to do."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+        if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            return Detected(Format.ZIP)
+        text = _as_text(head)
+        if text is not None:
+            for pattern, found in _TEXT_FORMATS.items():
+                if re.match(pattern, text):
+                    return Detected(found, text=True)
+        advice = _advice_on_binary(head) or (text is not None and _advice_on_text(text))
+        if wire.read_span(file, max(size - 8, 0), size) == _TABLE_MAGIC:
+            advice = CHECKPOINT_ALONE
+        if not advice and (protobuf := _protobuf_format(file, size)):
+            return Detected(protobuf)
+    if not advice and re.search(r"\.data-\d+-of-\d+$", path.name):
+        advice = CHECKPOINT_ALONE
+    unknown = f"not a model: {_EXPECTED}, got a file that begins with {head[:16]!r}"
+    raise InvalidArgument(f"'{path.name}' is {advice or unknown}")
+
+
+def refuse_pointer(path: Path) -> None:
+    """For a model's other files, which Git LFS replaces just as it does the graph."""
+    with path.open("rb") as file:
+        if file.read(23) == b"version https://git-lfs":
+            detect(path)
+
+
+def _as_text(head: bytes) -> str | None:
+    """The start of a text file, after any blank lines and comments."""
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(head[:4]))("replace")
+    text = decoder.decode(head)
+    # A binary GraphDef can begin with a newline and a brace, but control characters soon follow.
+    if re.search(r"[\0-\x08\x0e-\x19]", text[:1024]):
+        return None
+    return re.sub(r"\A(\s|#.*)*+", "", text)
+
+
+def _advice_on_binary(head: bytes) -> str | None:
+    return next(
+        (say for magic, say in _OTHER_BINARIES.items() if re.match(magic, head, re.S)), None
+    )
+
+
+def _advice_on_text(text: str) -> str | None:
+    return next((say for start, say in _OTHER_TEXTS.items() if re.match(start, text)), None)
+
+
+def _protobuf_format(file: BufferedIOBase, size: int) -> Format | None:
+    """Judge by the first fields alone, so that a cut-off file is still recognised."""
+    found: list[wire.Field] = []
+    with suppress(wire.Malformed):
+        while len(found) < 4 and (start := found[-1].end if found else 0) < size:
+            found.append(wire.read_field(file, start))
+    match [(field.number, field.wire_type) for field in found]:
+        case [(1, wire.VARINT), (2, wire.DELIMITED), *_] if _holds_message(file, found[1]):
+            return Format.SAVED_MODEL
+        case [(2, wire.DELIMITED)] if _holds_message(file, found[0]):
+            return Format.SAVED_MODEL
+        case [(1, wire.VARINT), (2 | 3 | 4 | 5 | 6 | 7 | 8, _), *_]:
+            return Format.ONNX
+        case [(1, wire.DELIMITED), (2, wire.DELIMITED), *_] if not _names_op(file, found[0], size):
+            return Format.META_GRAPH
+        case [(1, wire.DELIMITED), *_] if _holds_message(file, found[0]):
+            return Format.GRAPH_DEF
+        case [(2 | 4, wire.DELIMITED), *_]:
+            return Format.GRAPH_DEF
+    return None
+
+
+def _holds_message(file: BufferedIOBase, field: wire.Field) -> bool:
+    """Whether it begins as a NodeDef or MetaGraphDef does. ONNX has a producer's name there."""
+    first = wire.read_span(file, field.body, min(field.body + 1, field.end))
+    return first in {wire.tag(number, wire.DELIMITED) for number in range(1, 6)}
+
+
+def _names_op(file: BufferedIOBase, field: wire.Field, size: int) -> bool:
+    """A NodeDef has the name of its op where a MetaInfoDef has a list of ops."""
+    with suppress(wire.Malformed):
+        for inner in islice(wire.fields(file, field.body, min(field.end, size)), 8):
+            if inner.number == 2:
+                return inner.end > inner.body and not _holds_message(file, inner)
+    return False

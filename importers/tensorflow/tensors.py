@@ -1,0 +1,148 @@
+"""TensorFlow's dtypes, shapes and tensors, as ours."""
+
+import io
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from ...schemas import dtypes
+from ...schemas.dtypes import DType
+from ...schemas.errors import InvalidArgument, TooLarge, UnsupportedOp
+from ...schemas.shapes import NDArray, Shape, check_rank, show_shape
+from .. import wire
+from ..budget import Budget
+from .protos import DATA_TYPES, Message
+
+_REFERENCE_OFFSET = 100
+_DTYPES = {
+    number: dtypes.parse_dtype(name)
+    for number, name in DATA_TYPES.items()
+    if 0 < number < 24 and not name.startswith("DT_Q")
+}
+# Where a TensorProto lists the values of each dtype, and as what.
+_LISTS: dict[DType, tuple[str, DType]] = {
+    **dict.fromkeys(dtypes.INTEGERS, ("int_val", dtypes.INT32)),
+    **dict.fromkeys(dtypes.HALVES, ("half_val", dtypes.INT32)),
+    dtypes.INT64: ("int64_val", dtypes.INT64),
+    dtypes.UINT32: ("uint32_val", dtypes.UINT32),
+    dtypes.UINT64: ("uint64_val", dtypes.UINT64),
+    dtypes.BOOL: ("bool_val", dtypes.BOOL),
+    dtypes.FLOAT32: ("float_val", dtypes.FLOAT32),
+    dtypes.FLOAT64: ("double_val", dtypes.FLOAT64),
+    dtypes.COMPLEX64: ("scomplex_val", dtypes.FLOAT32),
+    dtypes.COMPLEX128: ("dcomplex_val", dtypes.FLOAT64),
+    dtypes.STRING: ("string_val", dtypes.STRING),
+}
+
+
+def read_dtype(number: int) -> DType:
+    dtype = _DTYPES.get(number) or _DTYPES.get(number - _REFERENCE_OFFSET)
+    if dtype is None:
+        raise UnsupportedOp(f"the dtype {DATA_TYPES.get(number, number)} is not supported")
+    return dtype
+
+
+def read_shape(proto: Message) -> Shape:
+    if proto.unknown_rank:
+        return None
+    check_rank(len(proto.dim))
+    return tuple(None if dim.size < 0 else dim.size for dim in proto.dim)
+
+
+def read_dims(proto: Message, dtype: DType) -> tuple[int, ...]:
+    """The shape of an actual tensor."""
+    shape = read_shape(proto)
+    dims = tuple(size for size in shape or () if size is not None)
+    if dims != shape:
+        raise InvalidArgument(f"expected a tensor's shape to be known, got {show_shape(shape)}")
+    if math.prod(filter(None, dims)) * dtype.itemsize >= 1 << 63:
+        raise TooLarge(f"a tensor of shape {show_shape(dims)} is too large to address")
+    return dims
+
+
+def allocate(dims: tuple[int, ...], dtype: DType, budget: Budget) -> NDArray:
+    budget.spend_bytes(math.prod(dims) * dtype.itemsize)
+    return np.empty(dims, dtype)
+
+
+def read_only(array: NDArray) -> NDArray:
+    array.flags.writeable = False
+    return array
+
+
+def string_array(values: Iterable[bytes]) -> NDArray:
+    return np.fromiter(values, dtypes.STRING)
+
+
+def read_bytes_into(array: NDArray, file: io.BufferedIOBase) -> NDArray:
+    """Fill a fresh array from the file's position. Returns the array's bytes."""
+    raw = array.reshape(-1).view(np.uint8)
+    if file.readinto(raw.data) != raw.size:
+        raise InvalidArgument("a tensor's data is cut off")
+    return raw
+
+
+def read_string_lengths(file: io.BufferedIOBase, count: int, size: int) -> list[int]:
+    """The lengths that come before `count` packed strings, which take `size` bytes in all."""
+    lengths = [wire.read_varint(file) for _ in range(min(count, size))]
+    if count + sum(lengths) > size:
+        raise InvalidArgument(f"{size:,} bytes cannot hold the {count:,} strings that they declare")
+    return lengths
+
+
+def read_tensor(proto: Message, file: io.BufferedIOBase, budget: Budget) -> NDArray:
+    """A read-only array. `file` is the one that `proto` came from."""
+    dtype = read_dtype(proto.dtype)
+    if dtype in dtypes.OPAQUE:
+        raise UnsupportedOp(f"a constant of dtype {dtypes.dtype_name(dtype)} is not supported")
+    dims = read_dims(proto.tensor_shape, dtype)
+    if size := proto.content_size:
+        if proto.content_offset + size > file.seek(0, io.SEEK_END):
+            raise InvalidArgument("a tensor's data is cut off")
+        file.seek(proto.content_offset)
+        return read_only(_from_content(file, size, dims, dtype, budget))
+    if content := proto.tensor_content:
+        return read_only(_from_content(io.BytesIO(content), len(content), dims, dtype, budget))
+    return read_only(_from_list(proto, dims, dtype, budget))
+
+
+def _from_content(
+    file: io.BufferedIOBase, size: int, dims: tuple[int, ...], dtype: DType, budget: Budget
+) -> NDArray:
+    count = math.prod(dims)
+    if dtype == dtypes.STRING:
+        budget.spend_bytes(size + min(count, size) * dtype.itemsize)
+        return string_array(map(file.read, read_string_lengths(file, count, size))).reshape(dims)
+    if size != count * dtype.itemsize:
+        raise InvalidArgument(
+            f"expected {count * dtype.itemsize:,} bytes for a {dtypes.dtype_name(dtype)} tensor of "
+            f"shape {show_shape(dims)}, got {size:,}"
+        )
+    array = allocate(dims, dtype, budget)
+    raw = read_bytes_into(array, file)
+    if dtype == dtypes.BOOL:
+        np.minimum(raw, 1, out=raw)
+    return array
+
+
+def _from_list(proto: Message, dims: tuple[int, ...], dtype: DType, budget: Budget) -> NDArray:
+    """The last listed value repeats to fill the shape; with none listed, it is zeros."""
+    field, listed_as = _LISTS[dtype]
+    listed = getattr(proto, field)
+    values = np.fromiter(listed, listed_as, len(listed))
+    if dtype in dtypes.HALVES:
+        values = values.astype(np.uint16).view(dtype)
+    elif dtype in dtypes.COMPLEXES:
+        values = values[: len(values) // 2 * 2].view(dtype)
+    values = values[: math.prod(dims)].astype(dtype, copy=False)
+    if not values.size:
+        values = string_array([b""]) if dtype == dtypes.STRING else np.zeros(1, dtype)
+    if values.size == math.prod(dims):
+        return values.reshape(dims)
+    if values.size == 1:
+        return np.broadcast_to(values.reshape(()), dims)
+    array = allocate(dims, dtype, budget)
+    flat = array.reshape(-1)
+    flat[: values.size], flat[values.size :] = values, values[-1:]
+    return array
