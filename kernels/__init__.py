@@ -1,1 +1,5 @@
 """Op definitions, the CPU and GPU op handlers, and code generation."""
+
+from . import ops
+
+__all__ = ["ops"]

@@ -141,7 +141,7 @@ def _span(value: dict[str, Any], tail: memoryview | None) -> memoryview:
     offset, nbytes = value["offset"], value.get("nbytes")
     if tail is None:
         raise InvalidArgument(
-            "a tensor with 'offset' needs a binary body and the Inference-Header-Content-Length header"
+            "a tensor with 'offset' needs a binary body, with Inference-Header-Content-Length"
         )
     if not all(type(n) is int and n >= 0 for n in (offset, nbytes)) or offset + nbytes > len(tail):
         raise InvalidArgument(

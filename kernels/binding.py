@@ -1,0 +1,68 @@
+"""A definition and a node's attributes, made into a plain function of arrays."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..schemas.dtypes import FLOAT32, HALVES, STRING
+from ..schemas.graph import Node
+from ..schemas.shapes import Spec
+from .context import current
+from .definition import Array, ArrayModule
+from .registry import OPS
+
+Call = Callable[..., Any]
+"""Arrays to an array, or to a sequence of them where the node has other than one output."""
+
+
+def bind(
+    xp: ArrayModule, node: Node, inputs: Sequence[Spec], kernel: Callable[..., Any] | None = None
+) -> Call:
+    """`kernel` is a device's own, in place of the definition's."""
+    definition = OPS[node.op]
+    ufunc = definition.primitive and definition.primitive.ufunc
+    call: Call
+    if ufunc and kernel is None:
+        call = getattr(xp, ufunc)
+    else:
+        kernel = kernel or definition.kernel
+        assert kernel is not None
+        call = partial(kernel, xp, **node.attrs)
+        if len(node.outputs) == 1 and definition.primitive is None:
+            call = partial(_only_output, call)
+    if definition.widen and any(spec.dtype in HALVES for spec in inputs):
+        return partial(_widened, call, node.outputs)
+    if any(spec.dtype == STRING for spec in node.outputs):
+        return partial(_with_strings, call, node.outputs)
+    return call
+
+
+def _only_output(call: Call, *arrays: Array) -> Array:
+    """An op with a list of outputs, such as Split, may have just one."""
+    result = call(*arrays)
+    return result[0] if isinstance(result, list | tuple) else result
+
+
+def _each(finish: Callable[[Array, Spec], Array], result: Any, outputs: Sequence[Spec]) -> Any:
+    return finish(result, outputs[0]) if len(outputs) == 1 else list(map(finish, result, outputs))
+
+
+def _widened(call: Call, outputs: Sequence[Spec], *arrays: Array) -> Any:
+    result = call(*[x.astype(FLOAT32) if x.dtype in HALVES else x for x in arrays])
+    return _each(lambda y, spec: y.astype(spec.dtype, copy=False), result, outputs)
+
+
+def _with_strings(call: Call, outputs: Sequence[Spec], *arrays: Array) -> Any:
+    return _each(_string_array, call(*arrays), outputs)
+
+
+def _string_array(result: Array, spec: Spec) -> Array:
+    if spec.dtype != STRING:
+        return result
+    # NumPy answers with bare bytes where a result is 0-d.
+    array = np.asarray(result, STRING)
+    # A shape doesn't tell how long its strings are, and a graph can double them at each step.
+    current.run.check_memory(2 * sum(map(len, array.flat)))
+    return array

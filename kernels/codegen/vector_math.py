@@ -1,0 +1,144 @@
+"""Elementary functions on generated vectors, under NumPy's names.
+
+LLVM would turn its own into one C library call for each element. These are within a few units in
+the last place, and treat NaN, infinities, zeros and subnormals as NumPy does.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .values import FLOATS, Value
+
+# ln 2 in two parts; the first has few enough bits that its product with an exponent is exact.
+_LN2 = {
+    4: (0.693359375, -2.12194440e-4),
+    8: (6.93147180369123816490e-1, 1.90821492927058770002e-10),
+}
+# Terms of the two series that reach the precision of a float of 4 or 8 bytes.
+_EXP_TERMS = {4: 7, 8: 13}
+_LOG_TERMS = {4: 5, 8: 11}
+
+
+def where(condition: Value, then: Any, otherwise: Any) -> Value:
+    return condition.select(then, otherwise)
+
+
+def abs(x: Value) -> Value:
+    return x.intrinsic("fabs") if x.dtype in FLOATS else where(x < 0, -x, x)
+
+
+def copysign(x: Value, sign: Value) -> Value:
+    return x.intrinsic("copysign", sign)
+
+
+def multiply_add(a: Value, b: Any, c: Any) -> Value:
+    return a.intrinsic("fmuladd", b, c)
+
+
+def isnan(x: Value) -> Value:
+    return ~x.equals(x)
+
+
+def at_least(x: Value, bound: Any) -> Value:
+    """One instruction, which keeps a NaN in `x` but not one in `bound`."""
+    return where(x < bound, bound, x)
+
+
+def at_most(x: Value, bound: Any) -> Value:
+    return where(x > bound, bound, x)
+
+
+def maximum(x: Value, y: Any) -> Value:
+    return _or_nan(at_least(x, y), y)
+
+
+def minimum(x: Value, y: Any) -> Value:
+    return _or_nan(at_most(x, y), y)
+
+
+def _or_nan(result: Value, y: Any) -> Value:
+    return where(isnan(y), y, result) if isinstance(y, Value) and y.dtype in FLOATS else result
+
+
+def exp(x: Value) -> Value:
+    info = np.finfo(x.dtype)
+    low, high = (info.minexp - info.nmant - 2) * math.log(2), (info.maxexp + 1) * math.log(2)
+    exponent, fraction = _reduce(at_most(at_least(x, low), high))
+    # Two factors, because the whole power of two may be subnormal or too large by itself.
+    half = exponent >> 1
+    first = _power_of_two(half, x)
+    return multiply_add(fraction, first, first) * _power_of_two(exponent - half, x)
+
+
+def expm1(x: Value) -> Value:
+    near = _moderate_expm1(at_most(at_least(x, -40), 40))
+    return where(x > 40, exp(x), where(x.equals(0), x, near))
+
+
+def tanh(x: Value) -> Value:
+    grown = _moderate_expm1(at_most(abs(x + x), 40))
+    return copysign(grown / (grown + 2), x)
+
+
+def sigmoid(x: Value) -> Value:
+    # One factor will do: past these bounds it is 0 or infinity, and the result 1 or 0.
+    info = np.finfo(x.dtype)
+    low, high = (info.minexp - 1) * math.log(2), info.maxexp * math.log(2)
+    exponent, fraction = _reduce(at_most(at_least(-x, low), high))
+    return 1 / multiply_add(fraction + 1, _power_of_two(exponent, x), 1)
+
+
+def log(x: Value) -> Value:
+    info, size = np.finfo(x.dtype), x.dtype.itemsize
+    subnormal = x < float(info.smallest_normal)
+    bits = where(subnormal, x * 2.0**info.nmant, x).as_bits()
+    # x is 2 ** exponent * mantissa, with the mantissa between the roots of 1/2 and 2.
+    exponent = (bits - x.like(math.sqrt(0.5)).as_bits()) >> info.nmant
+    mantissa = (bits - (exponent << info.nmant)).bitcast(x.dtype)
+    power = exponent.cast(np.dtype("int32")).cast(x.dtype) - where(subnormal, x.like(info.nmant), 0)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = _polynomial([2 / (2 * k + 1) for k in range(_LOG_TERMS[size])], ratio * ratio)
+    high, low = _LN2[size]
+    result = multiply_add(power, high, multiply_add(power, low, ratio * series))
+    special = where(x.equals(0), -math.inf, where(x < 0, math.nan, x))
+    return where((x > 0) & (x < math.inf), result, special)
+
+
+def log1p(x: Value) -> Value:
+    # The quotient corrects for what 1 + x lost in rounding.
+    rounded = x + 1
+    exact = rounded.equals(1) | x.equals(math.inf)
+    return where(exact, x, log(rounded) * (x / (rounded - 1)))
+
+
+def _reduce(x: Value) -> tuple[Value, Value]:
+    """The integer n and the small r for which exp(x) is 2 ** n * (1 + r)."""
+    size = x.dtype.itemsize
+    # Adding this rounds to an integer, and leaves that integer in the low bits.
+    shift = x.like(1.5 * 2.0 ** np.finfo(x.dtype).nmant)
+    shifted = multiply_add(x, 1 / math.log(2), shift)
+    whole = shifted - shift
+    high, low = _LN2[size]
+    rest = multiply_add(whole, -low, multiply_add(whole, -high, x))
+    series = _polynomial([1 / math.factorial(k) for k in range(2, _EXP_TERMS[size] + 1)], rest)
+    return shifted.as_bits() - shift.as_bits(), multiply_add(rest * rest, series, rest)
+
+
+def _moderate_expm1(x: Value) -> Value:
+    exponent, fraction = _reduce(x)
+    power = _power_of_two(exponent, x)
+    return multiply_add(power, fraction, power - 1)
+
+
+def _power_of_two(exponent: Value, like: Value) -> Value:
+    info = np.finfo(like.dtype)
+    return ((exponent + (info.maxexp - 1)) << info.nmant).bitcast(like.dtype)
+
+
+def _polynomial(coefficients: list[float], x: Value) -> Value:
+    result = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        result = multiply_add(result, x, coefficient)
+    return result

@@ -1,0 +1,57 @@
+"""What a kernel may ask of the run that it is part of."""
+
+import math
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ..schemas.dtypes import DType
+from ..schemas.errors import InvalidArgument
+from .definition import Array
+
+
+class RunContext:
+    """A run with no limits. The executor's has a deadline and a memory budget."""
+
+    def __init__(self) -> None:
+        self.resources: dict[str, Any] = {}
+        """The variables and tables of the instance that is running."""
+        self.deferred: list[tuple[Array, Callable[[], str]]] = []
+        """Conditions still on a device, each with the message to fail with if it is true."""
+
+    def checkpoint(self) -> None:
+        """Raise if the run was cancelled or is out of time."""
+
+    def check_memory(self, nbytes: int) -> None:
+        """Raise unless the budget has room for this much more."""
+
+
+class _Current(threading.local):
+    run = RunContext()
+
+
+current = _Current()
+
+
+def checkpoint() -> None:
+    """For a kernel to call in each turn of a loop that may be long."""
+    current.run.checkpoint()
+
+
+def check_memory(shape: Iterable[int], dtype: DType) -> None:
+    """For a kernel to call before it allocates what its shape rule could not foresee."""
+    current.run.check_memory(math.prod(map(int, shape)) * dtype.itemsize)
+
+
+def fail_if(bad: Array, message: Callable[[], str]) -> None:
+    """Fail the run if any of `bad` is true.
+
+    A device is not waited for: the kernel goes on, so it must be harmless with the bad values, and
+    the run fails at its end. `message` is called only on failure, and may read device arrays.
+    """
+    if not isinstance(bad, np.ndarray | np.generic):
+        current.run.deferred.append((bad.any(), message))
+    elif bad.any():
+        raise InvalidArgument(message())

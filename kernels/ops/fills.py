@@ -1,0 +1,132 @@
+"""Ops that make a tensor from a shape or a range."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...schemas.dtypes import (
+    FLOATS,
+    INTEGERS,
+    PLAIN,
+    REALS,
+    STRING,
+    TENSORS,
+    DType,
+)
+from ...schemas.shapes import Spec
+from ..autodiff import no_gradient, sum_to_shape
+from ..builder import Applied, Builder, Sym
+from ..definition import Array, ArrayModule, Host
+from ..registry import composite, op
+from ..rules import as_int, as_ints, common_dtype, known_int, known_shape, normal_axis, require
+
+
+def zero(dtype: DType) -> Array:
+    return np.array(b"" if dtype == STRING else 0, dtype)
+
+
+def _require_scalars(**specs: Spec) -> None:
+    for name, spec in specs.items():
+        require(spec.size in (1, None), f"{name} must be a scalar, got {spec}")
+
+
+def _fill_shape(dims: Spec, value: Spec) -> Spec:
+    _require_scalars(value=value)
+    return Spec(common_dtype(TENSORS, value), known_shape(dims, "dims"))
+
+
+@op("Fill", infer=_fill_shape, gradient=lambda op, grad: [None, sum_to_shape(grad, op.inputs[1])])
+def fill(xp: ArrayModule, dims: Host, value: Array) -> Array:
+    filled = xp.empty(as_ints(dims), value.dtype)
+    filled[...] = value.reshape(())
+    return filled
+
+
+@composite("Empty")
+def empty(g: Builder, shape: Sym, *, dtype: DType, init: bool = False) -> Sym:
+    require(dtype in TENSORS, "dtype must be that of a tensor")
+    return g.op("Fill", shape, zero(dtype))
+
+
+@composite("ZerosLike", gradient=no_gradient)
+def zeros_like(g: Builder, x: Sym) -> Sym:
+    return g.op("Fill", g.shape(x), zero(common_dtype(TENSORS, x.spec)))
+
+
+@composite("OnesLike", gradient=no_gradient)
+def ones_like(g: Builder, x: Sym) -> Sym:
+    return g.op("Fill", g.shape(x), np.ones((), common_dtype(PLAIN, x.spec)))
+
+
+def _range_length(start: Host, limit: Host, delta: Host) -> int:
+    first, last, step = start.item(), limit.item(), delta.item()
+    require(step != 0, "delta must not be 0")
+    require(
+        first <= last if step > 0 else first >= last,
+        f"a delta of {step} does not lead from {first} to {last}",
+    )
+    if start.dtype in INTEGERS:
+        return len(range(first, last, step)) if abs(last - first) < 2**63 else 2**63
+    # In the tensors' own precision, so that the count rounds as TensorFlow's does.
+    with np.errstate(all="ignore"):
+        steps = float(np.abs((limit - start) / delta).item())
+    require(math.isfinite(steps), f"the range from {first} to {last} by {step} has no end")
+    return math.ceil(steps)
+
+
+def _range_shape(start: Spec, limit: Spec, delta: Spec) -> Spec:
+    _require_scalars(start=start, limit=limit, delta=delta)
+    dtype, values = (
+        common_dtype(REALS, start, limit, delta),
+        (start.value, limit.value, delta.value),
+    )
+    return Spec(dtype, (None if any(v is None for v in values) else _range_length(*values),))
+
+
+@op("Range", infer=_range_shape, gradient=no_gradient)
+def range_(xp: ArrayModule, start: Host, limit: Host, delta: Host) -> Array:
+    steps = xp.arange(_range_length(start, limit, delta)).astype(start.dtype)
+    return (steps * delta.item() + start.item()).astype(start.dtype, copy=False)
+
+
+def _linspace_shape(start: Spec, stop: Spec, num: Spec) -> Spec:
+    _require_scalars(start=start, stop=stop)
+    count = known_int(num, "num")
+    require(count is None or count > 0, f"num must be above 0, got {count}")
+    return Spec(common_dtype(FLOATS, start, stop), (count,))
+
+
+@op("LinSpace", infer=_linspace_shape, widen=True)
+def linspace(xp: ArrayModule, start: Host, stop: Host, num: Host) -> Array:
+    return xp.linspace(start.item(), stop.item(), as_int(num), dtype=start.dtype)
+
+
+def _one_hot_shape(indices: Spec, depth: Spec, on: Spec, off: Spec, *, axis: int) -> Spec:
+    common_dtype(INTEGERS, indices, what="indices")
+    _require_scalars(on_value=on, off_value=off)
+    dtype, count = common_dtype(TENSORS, on, off, what="values"), known_int(depth, "depth")
+    require(count is None or count >= 0, f"depth must not be negative, got {count}")
+    if indices.shape is None:
+        return Spec(dtype)
+    position = normal_axis(axis, len(indices.shape) + 1)
+    return Spec(dtype, (*indices.shape[:position], count, *indices.shape[position:]))
+
+
+def _one_hot_gradient(op: Applied, grad: Sym) -> list[Any]:
+    g, (indices, depth, on, off) = op.g, op.inputs
+    hot = g.op("OneHot", indices, depth, True, False, **op.attrs)
+    return [
+        None,
+        None,
+        sum_to_shape(g.where(hot, grad, 0), on),
+        sum_to_shape(g.where(hot, 0, grad), off),
+    ]
+
+
+@op("OneHot", infer=_one_hot_shape, gradient=_one_hot_gradient)
+def one_hot(
+    xp: ArrayModule, indices: Array, depth: Host, on: Array, off: Array, *, axis: int = -1
+) -> Array:
+    hot = indices.reshape(*indices.shape, 1) == xp.arange(as_int(depth))
+    return xp.where(xp.moveaxis(hot, -1, axis), on.reshape(()), off.reshape(()))

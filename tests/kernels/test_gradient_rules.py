@@ -1,0 +1,87 @@
+"""One numerical check, in float64, of the gradient of every differentiable row of the op table."""
+
+import numpy as np
+import pytest
+
+import flowlane
+from flowlane.kernels.autodiff import no_gradient
+from flowlane.kernels.registry import OPS
+from tests.kernels.cases import all_cases, over_cases
+from tests.kernels.table import Case, sample
+
+STEP = 1e-6
+DOUBLED = {np.dtype("float32"): np.dtype("float64"), np.dtype("complex64"): np.dtype("complex128")}
+
+
+def differentiable(case):
+    definition = OPS[case.op]
+    has_rule = definition.gradient not in (None, no_gradient)
+    by_expansion = definition.gradient is None and definition.kernel is None
+    floats = [x for x in case.inputs if x.dtype in (*DOUBLED, *DOUBLED.values())]
+    ordinary = case.error is None and case.smooth and all(np.isfinite(x).all() for x in floats)
+    halves = any(x.dtype.name.endswith("float16") for x in case.inputs)
+    return (has_rule or by_expansion) and ordinary and bool(floats) and not halves
+
+
+def in_double(case):
+    inputs = [x.astype(DOUBLED.get(x.dtype, x.dtype)) for x in case.inputs]
+    wider = {"float32": "float64", "complex64": "complex128"}
+    attrs = {k: wider.get(v, v) if isinstance(v, str) else v for k, v in case.attrs.items()}
+    return Case(case.op, *inputs, **attrs)
+
+
+def check_gradient(graph, feeds, ys, xs):
+    """Compare the gradients of a random weighting of `ys` with central differences along a random
+    direction. Returns the graph and feeds with the gradients added, and the gradients' names."""
+    model = flowlane.load(graph)
+    values = model.run(feeds, outputs=ys)
+    level = len(graph["nodes"])
+    weights = {
+        f"w{level}_{i}": sample(*values[y].shape, dtype=values[y].dtype, seed=level + i)
+        for i, y in enumerate(ys)
+    }
+    nodes = [{"name": n, "op": "Const", "attrs": {"value": w}} for n, w in weights.items()]
+    counts = {"ys": len(ys), "xs": len(xs)}
+    name = f"grad{level}"
+    nodes.append({"name": name, "op": "Gradients", "inputs": [*ys, *xs, *weights], "attrs": counts})
+    graph = {**graph, "nodes": graph["nodes"] + nodes}
+    names = [f"{name}:{i}" for i in range(len(xs))]
+    gradients = flowlane.load(graph).run(feeds, outputs=names)
+
+    def weighted(x, value):
+        outputs = model.run({**feeds, x: value}, outputs=ys)
+        return sum(np.vdot(w, outputs[y]).real for y, w in zip(ys, weights.values()))
+
+    for x, gradient in zip(xs, gradients.values()):
+        assert (gradient.dtype, gradient.shape) == (feeds[x].dtype, feeds[x].shape)
+        direction = sample(*gradient.shape, dtype=gradient.dtype, seed=99)
+        ahead, behind = (weighted(x, feeds[x] + s * direction) for s in (STEP, -STEP))
+        slope = (ahead - behind) / (2 * STEP)
+        assert np.vdot(gradient, direction).real == pytest.approx(slope, rel=1e-5, abs=1e-6), x
+    return graph, names
+
+
+@over_cases(differentiable)
+def test_first_and_second_gradient(case):
+    case = in_double(case)
+    fed = case.data_positions()
+    feeds = {f"x{i}": case.inputs[i] for i in fed}
+    xs = [name for name, x in feeds.items() if x.dtype.kind in "fc"]
+    ys = [f"y:{i}" for i, y in enumerate(case.run()) if y.dtype.kind in "fc"]
+    if xs and ys:
+        graph, gradients = check_gradient(case.graph(fed), feeds, ys, xs)
+        check_gradient(graph, feeds, gradients, xs)
+
+
+# Checked in tests/executor, since they need a graph around them or exist to refuse.
+CHECKED_ELSEWHERE = {"PreventGradient", "ReadVariableOp", "ResourceGather"}
+
+
+def test_every_gradient_rule_has_a_row():
+    checked = {OPS[case.op].gradient for case in all_cases() if differentiable(case)}
+    unchecked = [
+        name
+        for name, definition in OPS.items()
+        if definition.gradient not in (None, no_gradient, *checked) and not definition.internal
+    ]
+    assert set(unchecked) <= CHECKED_ELSEWHERE
