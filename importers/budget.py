@@ -15,6 +15,9 @@ class Budget:
         self.limits.check("max_memory_bytes", total, "the model's tensors need at least {} bytes")
         self._bytes = total
 
+    def refund_bytes(self, amount: int) -> None:
+        self._bytes -= amount
+
     def spend_nodes(self, amount: int) -> None:
         self._nodes += amount
         self.limits.check("max_nodes", self._nodes, "the model has at least {} nodes")

@@ -9,6 +9,7 @@ from ..schemas.errors import InvalidArgument, NotFound
 from ..schemas.graph_json import read_graph
 from ..schemas.limits import Limits
 from ..schemas.model import ModelDef
+from .folders import find_saved_model, unzipped
 from .formats import Detected, Format, detect
 
 Tags: TypeAlias = Sequence[str] | None
@@ -16,8 +17,17 @@ Tags: TypeAlias = Sequence[str] | None
 
 def read_model(path: Path, limits: Limits, tags: Tags = None) -> ModelDef:
     """Read a graph or model file, or a SavedModel's folder. `tags` picks among its graphs."""
-    if not path.exists():
-        raise NotFound(f"there is no file or folder at '{path}'")
+    try:
+        if path.is_dir():
+            return _read_file(find_saved_model(path, path.absolute().name), limits, tags)
+        if not path.is_file():
+            raise NotFound(f"there is no file or folder at '{path}'")
+        return _read_file(path, limits, tags)
+    except OSError as error:
+        raise InvalidArgument(f"cannot read '{path.name}': {error.strerror}") from None
+
+
+def _read_file(path: Path, limits: Limits, tags: Tags) -> ModelDef:
     detected = detect(path)
     if detected.format not in _READERS:
         raise InvalidArgument(
@@ -41,7 +51,18 @@ def _read_tensorflow(path: Path, detected: Detected, limits: Limits, tags: Tags)
     return read_file(path, detected, limits, tags)
 
 
+def _read_zip(path: Path, detected: Detected, limits: Limits, tags: Tags) -> ModelDef:
+    with unzipped(path, limits) as folder:
+        saved_model = find_saved_model(folder, path.name)
+        if detect(saved_model).format is Format.ZIP:
+            raise InvalidArgument(f"expected a SavedModel in '{path.name}', got another archive")
+        return _read_file(saved_model, limits, tags)
+
+
 _READERS: dict[Format, Callable[[Path, Detected, Limits, Tags], ModelDef]] = {
     Format.JSON: _read_json,
     Format.GRAPH_DEF: _read_tensorflow,
+    Format.META_GRAPH: _read_tensorflow,
+    Format.SAVED_MODEL: _read_tensorflow,
+    Format.ZIP: _read_zip,
 }

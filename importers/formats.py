@@ -5,8 +5,7 @@ import json
 import re
 from contextlib import suppress
 from enum import Enum
-from io import BufferedIOBase
-from itertools import islice
+from io import SEEK_END, BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +28,8 @@ class Detected(NamedTuple):
 
 
 _HEAD_BYTES = 1 << 16
-_TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
+_FIELDS_TO_JUDGE_BY = 64
+TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 
 EXPORT_FROM_KERAS = "open it in Keras and call model.export(FOLDER), then load that folder"
 CHECKPOINT_ALONE = (
@@ -77,7 +77,7 @@ def detect(path: Path) -> Detected:
                 if re.match(pattern, text):
                     return Detected(found, text=True)
         advice = _advice_on_binary(head) or (text is not None and _advice_on_text(text))
-        if wire.read_span(file, max(size - 8, 0), size) == _TABLE_MAGIC:
+        if wire.read_span(file, max(size - 8, 0), size) == TABLE_MAGIC:
             advice = CHECKPOINT_ALONE
         if not advice and (protobuf := _protobuf_format(file, size)):
             return Detected(protobuf)
@@ -115,37 +115,42 @@ def _advice_on_text(text: str) -> str | None:
 
 
 def _protobuf_format(file: BufferedIOBase, size: int) -> Format | None:
-    """Judge by the first fields alone, so that a cut-off file is still recognised."""
+    """Fields come in any order. Judging by the first few recognises a cut-off file too."""
+    found = _first_fields(file, 0, size)
+    numbers = {field.number for field in found}
+    ones, twos = ([field for field in found if field.number == number] for number in (1, 2))
+    if not ones or ones[0].wire_type == wire.VARINT:
+        if twos and numbers <= {1, 2} and _holds_message(file, twos[0]):
+            return Format.SAVED_MODEL
+        if ones:
+            return Format.ONNX if numbers & {2, 7, 8} else None
+    if not found:
+        return None
+    if twos and numbers != {2, 4} and len(ones) < 2 and not any(_is_node(file, f) for f in ones):
+        return Format.META_GRAPH
+    return Format.GRAPH_DEF if numbers == {4} or _holds_message(file, (ones or found)[0]) else None
+
+
+def _first_fields(file: BufferedIOBase, start: int, end: int) -> list[wire.Field]:
     found: list[wire.Field] = []
     with suppress(wire.Malformed):
-        while len(found) < 4 and (start := found[-1].end if found else 0) < size:
+        while start < end and len(found) < _FIELDS_TO_JUDGE_BY:
             found.append(wire.read_field(file, start))
-    match [(field.number, field.wire_type) for field in found]:
-        case [(1, wire.VARINT), (2, wire.DELIMITED), *_] if _holds_message(file, found[1]):
-            return Format.SAVED_MODEL
-        case [(2, wire.DELIMITED)] if _holds_message(file, found[0]):
-            return Format.SAVED_MODEL
-        case [(1, wire.VARINT), (2 | 3 | 4 | 5 | 6 | 7 | 8, _), *_]:
-            return Format.ONNX
-        case [(1, wire.DELIMITED), (2, wire.DELIMITED), *_] if not _names_op(file, found[0], size):
-            return Format.META_GRAPH
-        case [(1, wire.DELIMITED), *_] if _holds_message(file, found[0]):
-            return Format.GRAPH_DEF
-        case [(2 | 4, wire.DELIMITED), *_]:
-            return Format.GRAPH_DEF
-    return None
+            start = found[-1].end
+    return found
+
+
+def _first_byte(file: BufferedIOBase, field: wire.Field) -> bytes:
+    return wire.read_span(file, field.body, min(field.body + 1, field.end))
 
 
 def _holds_message(file: BufferedIOBase, field: wire.Field) -> bool:
-    """Whether it begins as a NodeDef or MetaGraphDef does. ONNX has a producer's name there."""
-    first = wire.read_span(file, field.body, min(field.body + 1, field.end))
-    return first in {wire.tag(number, wire.DELIMITED) for number in range(1, 6)}
+    """Where a SavedModel has a message, ONNX has its producer's name."""
+    tags = {wire.tag(number, wire.DELIMITED) for number in range(1, 8)}
+    return field.wire_type == wire.DELIMITED and _first_byte(file, field) in tags
 
 
-def _names_op(file: BufferedIOBase, field: wire.Field, size: int) -> bool:
+def _is_node(file: BufferedIOBase, field: wire.Field) -> bool:
     """A NodeDef has the name of its op where a MetaInfoDef has a list of ops."""
-    with suppress(wire.Malformed):
-        for inner in islice(wire.fields(file, field.body, min(field.end, size)), 8):
-            if inner.number == 2:
-                return inner.end > inner.body and not _holds_message(file, inner)
-    return False
+    inner = _first_fields(file, field.body, min(field.end, file.seek(0, SEEK_END)))
+    return any(f.number == 2 and re.match(rb"\w", _first_byte(file, f)) for f in inner)

@@ -3,10 +3,13 @@
 import io
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
+from ...kernels.registry import OPS
 from ...schemas.errors import InvalidArgument
 from ...schemas.graph import Graph, Node, Ref
 from ..budget import Budget
+from .control_flow import raise_control_flow
 from .nodes import Bindings, NodeReader, broken, by_name
 from .ports import OUTPUTS, first_ports
 from .protos import Message, new
@@ -22,7 +25,7 @@ _HAS_EFFECT = re.compile(
 
 def read_graph_def(proto: Message, file: io.BufferedIOBase, budget: Budget) -> Graph:
     """Functions that nothing calls are left out: a Keras model saves many."""
-    return _GraphReader(proto, file, budget).graph()
+    return raise_control_flow(_GraphReader(proto, file, budget).graph(), budget.limits)
 
 
 class _GraphReader:
@@ -79,16 +82,15 @@ class _GraphReader:
         ports = {raw.name: self._ports(raw, bindings) for raw in proto.node_def}
 
         def resolve(name: str) -> list[Ref]:
-            node, _, rest = name.partition(":")
-            if node in parameters and not rest:
-                return [Ref(parameter.name) for parameter in parameters[node]]
-            output, index = Ref.parse(rest if ":" in rest else name)
+            """From `parameter`, `parameter:index` or `node:output:index`."""
+            node, *path = name.split(":")
+            index = Ref.parse(name).port
             if node in parameters:
-                return [Ref(p.name) for p in parameters[node][index : index + 1]] or [Ref(name)]
-            if not ports.get(node) or (output == node and ":" not in rest):
-                return [Ref(node, index)]
-            output = rest.partition(":")[0]
-            return [Ref(node, ports[node][output] + index) if output in ports[node] else Ref(name)]
+                chosen = parameters[node][index : index + 1] if path else parameters[node]
+                return [Ref(parameter.name) for parameter in chosen]
+            # A name that can't be resolved is left dangling.
+            first = ports[node].get(path[0]) if path and ports.get(node) else 0
+            return [Ref(name) if first is None else Ref(node, first + index)]
 
         for position, raw in enumerate(proto.node_def):
             inputs = (ref for name in raw.input if name[:1] != "^" for ref in resolve(name))
@@ -139,4 +141,21 @@ class _GraphReader:
         return first_ports(outputs, self._reader.attrs(node.attr, bindings))
 
     def _as_implemented(self, function: Graph, implements: Message, bindings: Bindings) -> Graph:
-        return function
+        """A body of one op, for a function that says it is `tensorflow.relu` or the like."""
+        claim = implements.func.name or implements.s.decode(errors="replace")
+        vendor, _, word = claim.replace("_", "").lower().partition(".")
+        known = (op for name, op in OPS.items() if name.lower() == word and not op.internal)
+        definition = next(known, None) if vendor == "tensorflow" else None
+        attrs = self._reader.attrs(implements.func.attr, bindings)
+        if (
+            definition is None
+            or len(definition.inputs) != len(function.inputs)
+            or any(
+                kind.required and key not in attrs for key, kind in definition.attributes.items()
+            )
+        ):
+            return function
+        node = Node(f"{claim}#op", definition.name, tuple(map(Ref, function.inputs)), attrs)
+        nodes = by_name([*(function.nodes[name] for name in function.inputs), node])
+        outputs = tuple(Ref(node.name, port) for port in range(len(function.outputs)))
+        return replace(function, nodes=nodes, outputs=outputs, targets=())

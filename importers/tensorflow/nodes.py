@@ -8,6 +8,7 @@ from ...schemas.devices import Device, parse_device
 from ...schemas.errors import Error, InvalidArgument
 from ...schemas.graph import CostHint, Node, Ref
 from ...schemas.graph_json import read_cost
+from ...schemas.shapes import NDArray
 from ..budget import Budget
 from .protos import Message
 from .tensors import read_dtype, read_shape, read_tensor
@@ -26,6 +27,10 @@ def deferred(error: Error) -> Error:
 def broken(name: str, error: Error) -> Node:
     """A node that raises `error` if the outputs need it."""
     return Node(name, "Const", attrs={"value": deferred(error)})
+
+
+def constant(name: str, value: NDArray) -> Node:
+    return Node(name, "Const", attrs={"value": value, "dtype": value.dtype})
 
 
 def by_name(nodes: Iterable[Node]) -> dict[str, Node]:

@@ -18,7 +18,7 @@ Message: TypeAlias = Any
 _PACKAGE = "flowlane.tensorflow"
 _LARGE_BYTES = 1 << 14
 _MAX_DEPTH = 100
-# Parsed structure takes about this many times its size in a binary file.
+# Parsed structure takes about this many times its size in the file.
 _GROWTH = 16
 
 # A private pool, so that TensorFlow's own messages can live in the same process.
@@ -47,11 +47,13 @@ def parse(kind: str, data: bytes) -> Message:
     return message
 
 
-def parse_text(kind: str, data: bytes) -> Message:
+def parse_text(kind: str, file: BufferedIOBase, size: int, limits: Limits) -> Message:
     from google.protobuf import text_format
 
+    limits.check("max_memory_bytes", size * _GROWTH, "parsing the text needs about {} bytes")
+    data = as_utf8(file.read())
     # The parser can neither skip nor expand an Any of a type that it lacks, so make it a field.
-    data = re.sub(rb"\[type\.googleapis\.com/[\w.]*?(\w+)\](?=\s*:?\s*[{<])", rb"\1", as_utf8(data))
+    data = re.sub(rb"\[type\.googleapis\.com/[\w.]*?(\w+)\](?=\s*:?\s*[{<])", rb"\1", data)
     try:
         return text_format.Parse(data.decode(errors="replace"), new(kind), allow_unknown_field=True)
     except (text_format.ParseError, ValueError) as error:

@@ -15,6 +15,7 @@ from ..budget import Budget
 from .protos import DATA_TYPES, Message
 
 _REFERENCE_OFFSET = 100
+_STRING_OVERHEAD_BYTES = 48
 _DTYPES = {
     number: dtypes.parse_dtype(name)
     for number, name in DATA_TYPES.items()
@@ -75,16 +76,11 @@ def string_array(values: Iterable[bytes]) -> NDArray:
     return np.fromiter(values, dtypes.STRING)
 
 
-def read_bytes_into(array: NDArray, file: io.BufferedIOBase) -> NDArray:
-    """Fill a fresh array from the file's position. Returns the array's bytes."""
-    raw = array.reshape(-1).view(np.uint8)
-    if file.readinto(raw.data) != raw.size:
-        raise InvalidArgument("a tensor's data is cut off")
-    return raw
-
-
-def read_string_lengths(file: io.BufferedIOBase, count: int, size: int) -> list[int]:
+def read_string_lengths(
+    file: io.BufferedIOBase, count: int, size: int, budget: Budget
+) -> list[int]:
     """The lengths that come before `count` packed strings, which take `size` bytes in all."""
+    budget.spend_bytes(size + min(count, size) * _STRING_OVERHEAD_BYTES)
     lengths = [wire.read_varint(file) for _ in range(min(count, size))]
     if count + sum(lengths) > size:
         raise InvalidArgument(f"{size:,} bytes cannot hold the {count:,} strings that they declare")
@@ -101,26 +97,29 @@ def read_tensor(proto: Message, file: io.BufferedIOBase, budget: Budget) -> NDAr
         if proto.content_offset + size > file.seek(0, io.SEEK_END):
             raise InvalidArgument("a tensor's data is cut off")
         file.seek(proto.content_offset)
-        return read_only(_from_content(file, size, dims, dtype, budget))
+        return read_only(read_content(file, size, dims, dtype, budget))
     if content := proto.tensor_content:
-        return read_only(_from_content(io.BytesIO(content), len(content), dims, dtype, budget))
+        return read_only(read_content(io.BytesIO(content), len(content), dims, dtype, budget))
     return read_only(_from_list(proto, dims, dtype, budget))
 
 
-def _from_content(
+def read_content(
     file: io.BufferedIOBase, size: int, dims: tuple[int, ...], dtype: DType, budget: Budget
 ) -> NDArray:
+    """A tensor from the `size` bytes at the file's position."""
     count = math.prod(dims)
     if dtype == dtypes.STRING:
-        budget.spend_bytes(size + min(count, size) * dtype.itemsize)
-        return string_array(map(file.read, read_string_lengths(file, count, size))).reshape(dims)
+        lengths = read_string_lengths(file, count, size, budget)
+        return string_array(map(file.read, lengths)).reshape(dims)
     if size != count * dtype.itemsize:
         raise InvalidArgument(
             f"expected {count * dtype.itemsize:,} bytes for a {dtypes.dtype_name(dtype)} tensor of "
             f"shape {show_shape(dims)}, got {size:,}"
         )
     array = allocate(dims, dtype, budget)
-    raw = read_bytes_into(array, file)
+    raw = array.reshape(-1).view(np.uint8)
+    if file.readinto(raw.data) != size:
+        raise InvalidArgument("a tensor's data is cut off")
     if dtype == dtypes.BOOL:
         np.minimum(raw, 1, out=raw)
     return array

@@ -1,0 +1,97 @@
+"""A model's folder, on disk or in a zip archive. Nothing outside it is ever read."""
+
+import os
+import shutil
+import stat
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from ..schemas.errors import InvalidArgument, brief
+from ..schemas.limits import Limits
+from .formats import CHECKPOINT_ALONE, EXPORT_FROM_KERAS
+
+SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
+_MAX_WRAPPERS = 8
+_MAX_MEMBERS = 10_000
+# Other methods inflate without bound before the declared size is checked.
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+
+
+def path_inside(folder: Path, name: str) -> Path:
+    """`name` within `folder`, with links followed. It need not exist."""
+    root = os.path.realpath(folder)
+    if "\0" in name or not (path := Path(os.path.realpath(folder / name))).is_relative_to(root):
+        raise InvalidArgument(
+            f"{brief(name)} points outside the model's folder; put a copy of the file inside it"
+        )
+    return path
+
+
+def file_inside(folder: Path, name: str) -> Path:
+    path = path_inside(folder, name)
+    if not path.is_file():
+        raise InvalidArgument(f"the model's file {brief(name)} is missing; copy the whole folder")
+    return path
+
+
+def find_saved_model(folder: Path, shown: str) -> Path:
+    """The saved_model.pb in a folder, or below it if it only wraps one, as a version does."""
+    for _ in range(_MAX_WRAPPERS):
+        entries = sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
+        names = [entry.name for entry in entries]
+        for name in SAVED_MODEL_NAMES:
+            if name in names:
+                file_inside(folder, name)
+                return folder / name
+        inner = [entry.name for entry in entries if entry.is_dir()]
+        inner = [name for name in inner if name.isdigit()] or inner
+        if len(inner) != 1 or inner == ["variables"]:
+            break
+        folder = path_inside(folder, inner[0])
+    if "model.weights.h5" in names:
+        raise InvalidArgument(f"'{shown}' is a Keras model; {EXPORT_FROM_KERAS}")
+    if len(inner) > 1 and inner[0].isdigit():
+        raise InvalidArgument(f"'{shown}' holds versions {brief(inner)}; load one of those folders")
+    if any(name.endswith(".index") for name in names):
+        raise InvalidArgument(f"'{shown}' is {CHECKPOINT_ALONE}")
+    raise InvalidArgument(f"expected a saved_model.pb in '{shown}', got {brief(names)}")
+
+
+@contextmanager
+def unzipped(path: Path, limits: Limits) -> Iterator[Path]:
+    """A temporary folder with the archive's contents."""
+    with tempfile.TemporaryDirectory(prefix="flowlane-") as folder:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                _extract(archive, Path(folder), limits)
+        # The zipfile module has no one exception for a bad archive.
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+            raise InvalidArgument(
+                f"'{path.name}' is a zip archive that is cut off, damaged or encrypted: {error}"
+            ) from None
+        yield Path(folder)
+
+
+def _extract(archive: zipfile.ZipFile, folder: Path, limits: Limits) -> None:
+    members = archive.infolist()
+    if len(members) > _MAX_MEMBERS:
+        raise InvalidArgument(f"expected at most {_MAX_MEMBERS:,} files, got {len(members):,}")
+    total = sum(member.file_size for member in members)
+    limits.check("max_upload_bytes", total, "the archive unpacks to {} bytes")
+    for member in members:
+        name = member.filename.replace("\\", "/")
+        if stat.S_ISLNK(member.external_attr >> 16):
+            raise InvalidArgument(f"{brief(name)} in the archive is a link; zip the file itself")
+        if member.compress_type not in _METHODS:
+            raise InvalidArgument(f"expected {brief(name)} to be stored or deflated in the archive")
+        if len(PurePosixPath(name).parts) > 4 * _MAX_WRAPPERS:
+            raise InvalidArgument(f"{brief(name)} is nested too deeply in the archive")
+        target = path_inside(folder, name)
+        if not name.endswith("/"):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with archive.open(member) as source, target.open("wb") as copy:
+                shutil.copyfileobj(source, copy)

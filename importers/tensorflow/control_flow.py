@@ -1,0 +1,41 @@
+"""Raises TensorFlow 1's control flow, in a graph and its functions, to `While` and `If`."""
+
+from dataclasses import replace
+
+from ...schemas.errors import InvalidArgument
+from ...schemas.graph import Graph
+from ...schemas.limits import Limits
+from .conditionals import raise_conditionals
+from .loops import raise_loops
+from .nodes import broken
+from .outlining import Outliner
+from .walks import OLD_CONTROL_FLOW
+
+
+def raise_control_flow(graph: Graph, limits: Limits) -> Graph:
+    """What cannot be raised stays as it is, to be refused if the outputs need it."""
+    outliner = Outliner(limits)
+    outliner.unraised += graph.functions.items()
+    raised = _raise(graph, outliner)
+    functions = {}
+    while outliner.unraised:
+        name, function = outliner.unraised.pop()
+        functions[name] = _raise(function, outliner)
+    return replace(raised, functions=functions)
+
+
+def _raise(graph: Graph, outliner: Outliner) -> Graph:
+    if not any(node.op in OLD_CONTROL_FLOW for node in graph):
+        return graph
+    return raise_conditionals(raise_loops(_without_missing_nodes(graph), outliner), outliner)
+
+
+def _without_missing_nodes(graph: Graph) -> Graph:
+    """A branch that is never taken may use nodes that a tool has removed."""
+    nodes = dict(graph.nodes)
+    for node in graph:
+        for name in node.dependencies():
+            if name not in nodes:
+                missing = InvalidArgument(f"'{node.name}' needs it, but it is not in the graph")
+                nodes[name] = broken(name, missing)
+    return replace(graph, nodes=nodes)

@@ -1,0 +1,98 @@
+"""Gives variables and tables their saved values, as the model's own restore op would."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from ...schemas.dtypes import STRING
+from ...schemas.errors import InvalidArgument, UnsupportedOp
+from ...schemas.graph import Node, Ref
+from ...schemas.shapes import NDArray, Spec, compatible
+from ..budget import Budget
+from .checkpoint import PREFIX, Checkpoint
+from .nodes import constant
+from .tracing import ASSIGNMENTS, Step, Value
+from .walks import variable_key
+
+_TABLE_IMPORTS = ("LookupTableImport", "LookupTableImportV2")
+
+
+@dataclass
+class Restored:
+    variables: dict[str, NDArray] = field(default_factory=dict)
+    nodes: list[Node] = field(default_factory=list)
+    initializers: list[str] = field(default_factory=list)
+
+
+def restore(
+    steps: list[Step], folder: Path | None, used: Collection[str], keep_unused: bool, budget: Budget
+) -> Restored:
+    """`steps` trace the restore op. `used` names the nodes that the signatures need."""
+    assignments = [(step, node) for step in steps if (node := _restored_variable(step))]
+    imports = [step for step in steps if step.node.op in _TABLE_IMPORTS and len(step.inputs) == 3]
+    restored = Restored()
+    if folder is None or not (folder / f"{PREFIX}.index").exists():
+        if imports or any(step.calls or node.name in used for step, node in assignments):
+            raise InvalidArgument(
+                f"the model has variables, but '{PREFIX}.index' is not beside its graph; "
+                "load the SavedModel's whole folder, or a zip of it"
+            )
+        return restored
+    checkpoint = Checkpoint(folder, budget)
+    for step, variable in assignments:
+        value = _saved_value(checkpoint, step.inputs[1])
+        if value is None:
+            continue
+        _check_fits(variable, value)
+        if keep_unused or variable.name in used:
+            restored.variables[variable_key(variable)] = value
+        else:
+            budget.refund_bytes(value.nbytes)
+    for step in imports:
+        table = step.source(0)
+        keys, values = (_saved_value(checkpoint, value) for value in step.inputs[1:])
+        if table is not None and keys is not None and values is not None:
+            name = f"{table.node.name}#restore{len(restored.initializers)}"
+            # A table that a function makes is found again by its shared name.
+            handle = table.node._replace(name=f"{name}/table") if table.calls else table.node
+            parts = [handle, constant(f"{name}/keys", keys), constant(f"{name}/values", values)]
+            inputs = tuple(Ref(part.name) for part in parts)
+            restored.nodes += [*parts, Node(name, "LookupTableImportV2", inputs)]
+            restored.initializers.append(name)
+    return restored
+
+
+def _restored_variable(step: Step) -> Node | None:
+    return step.variable() if step.node.op in ASSIGNMENTS and len(step.inputs) == 2 else None
+
+
+def _saved_value(checkpoint: Checkpoint, value: Value | None) -> NDArray | None:
+    """`None` where it isn't plainly a checkpoint's entry: only runs that need it will fail."""
+    if value is None or value.step.node.op != "RestoreV2":
+        return None
+    keys, slices = value.step.constant(1), value.step.constant(2)
+    if keys is None or slices is None:
+        return None
+    if any(part.dtype != STRING or part.size <= value.port for part in (keys, slices)):
+        raise InvalidArgument(f"'{value.step.node.name}' does not name a tensor for each output")
+    try:
+        return checkpoint.read(keys.flat[value.port], slices.flat[value.port])
+    except UnsupportedOp:
+        return None
+
+
+def _check_fits(variable: Node, value: NDArray) -> None:
+    dtype, shape = variable.attrs.get("dtype"), variable.attrs.get("shape")
+    # For the older ops, an empty shape is also how an unknown one is written.
+    declared = shape if shape and isinstance(shape, tuple) else None
+    if (
+        not isinstance(dtype, np.dtype)
+        or dtype != value.dtype
+        or not compatible(declared, value.shape)
+    ):
+        raise InvalidArgument(
+            f"the checkpoint's {Spec.of(value)} does not fit the variable '{variable.name}'; "
+            "is it from another model?"
+        )
