@@ -86,7 +86,7 @@ def _saved_value(checkpoint: Checkpoint, value: Value | None) -> NDArray | None:
 def _check_fits(variable: Node, value: NDArray) -> None:
     dtype, shape = variable.attrs.get("dtype"), variable.attrs.get("shape")
     # For the older ops, an empty shape is also how an unknown one is written.
-    declared = shape if shape and isinstance(shape, tuple) else None
+    declared = shape if isinstance(shape, tuple) and shape else None
     if (
         not isinstance(dtype, np.dtype)
         or dtype != value.dtype
