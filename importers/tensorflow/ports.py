@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-_BATCH_NORM = "y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3"
+_BATCH_NORM = "y batch_mean batch_variance reserve_space_1 reserve_space_2"
+_BACKPROPS = "x_backprop scale_backprop offset_backprop"
 _LSTM = "i cs f o ci co h"
 _SPARSE = "indices values shape"
 _EXAMPLE = "sparse_indices*{0} sparse_values*sparse_types sparse_shapes*{0} dense_values*Tdense"
@@ -14,12 +15,12 @@ OUTPUTS = {
     "BlockLSTMV2": _LSTM,
     "BroadcastGradientArgs": "r0 r1",
     "DecodeWav": "audio sample_rate",
-    "FusedBatchNorm": _BATCH_NORM.removesuffix(" reserve_space_3"),
-    "FusedBatchNormGradV3": (
-        "x_backprop scale_backprop offset_backprop reserve_space_4 reserve_space_5"
-    ),
-    "FusedBatchNormV2": _BATCH_NORM.removesuffix(" reserve_space_3"),
-    "FusedBatchNormV3": _BATCH_NORM,
+    "FusedBatchNorm": _BATCH_NORM,
+    "FusedBatchNormGrad": f"{_BACKPROPS} reserve_space_3 reserve_space_4",
+    "FusedBatchNormGradV2": f"{_BACKPROPS} reserve_space_3 reserve_space_4",
+    "FusedBatchNormGradV3": f"{_BACKPROPS} reserve_space_4 reserve_space_5",
+    "FusedBatchNormV2": _BATCH_NORM,
+    "FusedBatchNormV3": f"{_BATCH_NORM} reserve_space_3",
     "LSTMBlockCell": _LSTM,
     "ListDiff": "out idx",
     "MaxPoolWithArgmax": "output argmax",
@@ -47,7 +48,7 @@ OUTPUTS = {
     "TopK": "values indices",
     "TopKV2": "values indices",
     "Unique": "y idx",
-    "_FusedBatchNormEx": _BATCH_NORM,
+    "_FusedBatchNormEx": f"{_BATCH_NORM} reserve_space_3",
 }
 
 
