@@ -1,0 +1,65 @@
+"""Channels-first ops are their channels-last forms between two transposes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...schemas.shapes import Dims, Spec
+from ..builder import Sym
+from ..definition import Array, ArrayModule, Host
+from ..registry import op
+from ..rules import require, with_rank
+from ..windows import (
+    CHANNELS_LAST,
+    Format,
+    channels_first,
+    from_channels_last,
+    pad_pairs,
+    to_channels_last,
+)
+
+
+def image_dims(x: Spec, rank: int, data_format: Format, what: str = "the input") -> Dims:
+    """The sizes of a batch of images, channels last."""
+    require(len(data_format) == rank, f"expected a data_format of {rank} axes, got {data_format}")
+    return to_channels_last(with_rank(x, rank, what), data_format)
+
+
+def move_channels_last(x: Sym, data_format: Format) -> Sym:
+    return _transposed(x, to_channels_last(range(len(data_format)), data_format), data_format)
+
+
+def move_channels_back(x: Sym, data_format: Format) -> Sym:
+    return _transposed(x, from_channels_last(range(len(data_format)), data_format), data_format)
+
+
+def _transposed(x: Sym, order: tuple[int, ...], data_format: Format) -> Sym:
+    return x.g.op("Transpose", x, order) if channels_first(data_format) else x
+
+
+def channels_last_attributes(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    data_format = attrs["data_format"]
+    moved = {**attrs, "data_format": CHANNELS_LAST[len(data_format)]}
+    for name in attrs.keys() & {"ksize", "strides", "dilations"}:
+        moved[name] = to_channels_last(attrs[name], data_format)
+    if attrs.get("explicit_paddings"):
+        moved["explicit_paddings"] = sum(pad_pairs(attrs["explicit_paddings"], data_format), ())
+    return moved
+
+
+def channels_last_sizes(sizes: Sym) -> Sym:
+    """Reorder the shape of channels-first images."""
+    return sizes.g.op("_ChannelsLastSizes", sizes)
+
+
+def _sizes_spec(sizes: Spec) -> Spec:
+    return sizes if sizes.value is None else Spec.of(_reordered(sizes.value))
+
+
+def _reordered(sizes: Array) -> Array:
+    # Conv2DBackpropInput may be given the height and width alone.
+    return sizes[[0, *range(2, len(sizes)), 1]] if sizes.ndim == 1 and len(sizes) > 2 else sizes
+
+
+@op("_ChannelsLastSizes", infer=_sizes_spec, host_only="it is shape arithmetic", internal=True)
+def reorder_sizes(xp: ArrayModule, sizes: Host) -> Array:
+    return _reordered(sizes)

@@ -1,0 +1,139 @@
+"""Matrix products."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...schemas.dtypes import COMPLEXES, NUMBERS, DType
+from ...schemas.shapes import Dim, Dims, Spec, broadcast, merge, show_shape
+from ..autodiff import sum_to_shape
+from ..builder import Applied, Builder, Sym
+from ..definition import Array, ArrayModule
+from ..registry import composite, op
+from ..rules import common_dtype, require, with_least_rank, with_rank
+from .elementwise import conjugate
+
+
+def _matrix_dims(x: Dims | None, flipped: bool) -> tuple[Dim, Dim]:
+    rows, columns = (None, None) if x is None else x[-2:]
+    return (columns, rows) if flipped else (rows, columns)
+
+
+def _product_dims(a: Dims | None, b: Dims | None, flip_a: bool, flip_b: bool) -> Dims:
+    (rows, inner), (other, columns) = _matrix_dims(a, flip_a), _matrix_dims(b, flip_b)
+    require(
+        inner is None or other is None or inner == other,
+        f"cannot multiply {show_shape(a)} by {show_shape(b)}: "
+        f"the inner sizes must agree, got {inner} and {other}",
+    )
+    return rows, columns
+
+
+def _flops(a: Spec, flipped: bool, product: Spec) -> float:
+    return 2 * product.least_size * (_matrix_dims(a.shape, flipped)[1] or 1)
+
+
+def _matmul_shape(a: Spec, b: Spec, *, transpose_a: bool, transpose_b: bool) -> Spec:
+    shapes = with_rank(a, 2, "the first factor"), with_rank(b, 2, "the second factor")
+    return Spec(common_dtype(NUMBERS, a, b), _product_dims(*shapes, transpose_a, transpose_b))
+
+
+def _factor_gradients(
+    name: str, flags: Sequence[str], op: Applied, a: Sym, b: Sym, grad: Sym
+) -> tuple[Sym, Sym]:
+    """`flags` name the attributes that flip each factor."""
+    flip_a, flip_b = (op.attrs[flag] for flag in flags)
+
+    def times(x: Sym, flip_x: bool, y: Sym, flip_y: bool) -> Sym:
+        return op.g.op(name, x, y, **dict(zip(flags, (flip_x, flip_y))))
+
+    return (
+        times(b, flip_b, grad, True) if flip_a else times(grad, False, b, not flip_b),
+        times(grad, True, a, flip_a) if flip_b else times(a, not flip_a, grad, False),
+    )
+
+
+def _matmul_gradient(op: Applied, grad: Sym) -> Sequence[Sym]:
+    a, b = map(conjugate, op.inputs)
+    return _factor_gradients("MatMul", ("transpose_a", "transpose_b"), op, a, b, grad)
+
+
+@op(
+    "MatMul",
+    infer=_matmul_shape,
+    flops=lambda inputs, outputs, transpose_a, **_: _flops(inputs[0], transpose_a, outputs[0]),
+    gradient=_matmul_gradient,
+    widen=True,
+)
+def matmul(
+    xp: ArrayModule, a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False
+) -> Array:
+    return (a.T if transpose_a else a) @ (b.T if transpose_b else b)
+
+
+def _batch_shape(x: Spec, y: Spec, *, adj_x: bool, adj_y: bool) -> Spec:
+    dtype = common_dtype(NUMBERS, x, y)
+    a, b = with_least_rank(x, 2, "the first factor"), with_least_rank(y, 2, "the second factor")
+    matrix = _product_dims(a, b, adj_x, adj_y)
+    batch = broadcast(a and a[:-2], b and b[:-2])
+    return Spec(dtype, None if batch is None else batch + matrix)
+
+
+def _equal_batch_shape(x: Spec, y: Spec, **attrs: bool) -> Spec:
+    product = _batch_shape(x, y, **attrs)
+    merge(x.shape and x.shape[:-2], y.shape and y.shape[:-2], "the factors' batch shapes")
+    return product
+
+
+def _batch_gradient(op: Applied, grad: Sym) -> Sequence[Sym]:
+    g, (x, y) = op.g, op.inputs
+    dx, dy = _factor_gradients("BatchMatMulV2", ("adj_x", "adj_y"), op, x, y, grad)
+    if y.spec.static and y.spec.rank == 2 and 0 not in y.spec.dims and not op.attrs["adj_x"]:
+        # Shared weights: one product sums over the batch, with no copy of them for each item.
+        inner, columns = _matrix_dims(y.shape, op.attrs["adj_y"])
+        rows = g.op("Reshape", x, (-1, inner)), g.op("Reshape", grad, (-1, columns))
+        dy = g.op("BatchMatMulV2", *rows[:: -1 if op.attrs["adj_y"] else 1], adj_x=True)
+    return sum_to_shape(dx, x), sum_to_shape(dy, y)
+
+
+def _as_matmul(g: Builder, x: Sym, y: Sym, *, adj_x: bool, adj_y: bool) -> Sym | None:
+    if x.spec.rank != 2 or y.spec.rank != 2 or x.dtype in COMPLEXES:
+        return None
+    return g.op("MatMul", x, y, transpose_a=adj_x, transpose_b=adj_y)
+
+
+def _as_broadcasting(g: Builder, x: Sym, y: Sym, **attrs: bool) -> Sym | None:
+    # Until then, BatchMatMulV2 could broadcast shapes that should be refused.
+    return g.op("BatchMatMulV2", x, y, **attrs) if x.spec.static and y.spec.static else None
+
+
+def adjoint_of(x: Array) -> Array:
+    return (x.conj() if x.dtype in COMPLEXES else x).swapaxes(-1, -2)
+
+
+_BATCHED: Any = {
+    "flops": lambda inputs, outputs, adj_x, **_: _flops(inputs[0], adj_x, outputs[0]),
+    "gradient": _batch_gradient,
+    "widen": True,
+}
+
+
+@op("BatchMatMul", infer=_equal_batch_shape, expand=_as_broadcasting, **_BATCHED)
+@op("BatchMatMulV2", infer=_batch_shape, expand=_as_matmul, **_BATCHED)
+def batch_matmul(
+    xp: ArrayModule, x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False
+) -> Array:
+    x, y = adjoint_of(x) if adj_x else x, adjoint_of(y) if adj_y else y
+    if x.ndim >= y.ndim and x.size and all(size == 1 for size in y.shape[:-2]):
+        # One large product, in place of one for each item of the batch.
+        rows = x.reshape(-1, x.shape[-1]) @ y.reshape(y.shape[-2:])
+        return rows.reshape(*x.shape[:-1], y.shape[-1])
+    return x @ y
+
+
+@composite("BatchMatMulV3")
+def batch_matmul_to(
+    g: Builder, x: Sym, y: Sym, *, Tout: DType, adj_x: bool = False, adj_y: bool = False
+) -> Sym:
+    for factor in (x, y):
+        common_dtype(NUMBERS, factor.spec)
+    return g.op("BatchMatMulV2", x.cast(Tout), y.cast(Tout), adj_x=adj_x, adj_y=adj_y)
