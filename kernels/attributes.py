@@ -22,6 +22,7 @@ class Callee(Protocol):
     """A function attribute. It is written as a name; the executor binds that to one of these."""
 
     stateful: bool
+    writes: bool
 
     def infer(self, arguments: Sequence[Spec]) -> list[Spec]: ...
 

@@ -6,6 +6,7 @@ from typing import Any
 from ..schemas.dtypes import INEXACT, RESOURCE, VARIANT
 from ..schemas.errors import Error, InvalidArgument, UnsupportedOp, at_node
 from ..schemas.graph import Node, Ref
+from ..schemas.shapes import Spec
 from .builder import Applied, Builder, Sym
 from .registry import OPS
 
@@ -101,6 +102,6 @@ def _through(g: Builder, node: Node, grads: list[Sym | None], varying: set[Ref])
     )
 
 
-def require_differentiable(x: Sym, role: str) -> None:
+def require_differentiable(x: Spec, role: str) -> None:
     if x.dtype not in _CARRIERS:
-        raise InvalidArgument(f"{role} must be a float or complex tensor, got {x.spec}")
+        raise InvalidArgument(f"{role} must be a float or complex tensor, got {x}")

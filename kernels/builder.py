@@ -1,17 +1,20 @@
 """Writing graphs as expressions: the language of composites, gradient rules and rewrites."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..schemas.dtypes import INT32, INT64, DType
+from ..schemas.errors import InvalidArgument
 from ..schemas.graph import Node, Ref
 from ..schemas.shapes import Shape, Spec, check_rank
 from ..schemas.tensor_values import to_array
 from .registry import OPS, read_attributes
 
+_MOST_ELEMENTS = 2**56
 _serial = itertools.count()
 
 
@@ -121,8 +124,7 @@ class Builder:
         syms = [self.like(siblings[-1], x) if siblings else self.constant(x) for x in inputs]
         behalf = self._behalf
         node = Node(
-            # No submitted name has a colon.
-            f"{behalf.submitted[0]}:{op}{next(_serial)}",
+            fresh_name(behalf, op),
             op,
             tuple(sym.ref for sym in syms),
             read_attributes(definition, attrs),
@@ -163,6 +165,11 @@ class Builder:
         return None if result is None else [result] if isinstance(result, Sym) else list(result)
 
 
+def fresh_name(behalf: Node, op: str) -> str:
+    # No submitted name has a colon.
+    return f"{behalf.submitted[0]}:{op}{next(_serial)}"
+
+
 def infer_outputs(node: Node, inputs: Sequence[Spec]) -> tuple[Spec, ...]:
     rule = OPS[node.op].infer
     if rule is None:
@@ -172,5 +179,26 @@ def infer_outputs(node: Node, inputs: Sequence[Spec]) -> tuple[Spec, ...]:
     result = rule(*inputs, **node.attrs)
     outputs = (result,) if isinstance(result, Spec) else tuple(result)
     for spec in outputs:
-        check_rank(len(spec.shape or ()))
+        if spec.shape:
+            check_rank(len(spec.shape))
+            # The memory budget lets an empty tensor through, but NumPy can't index every one.
+            if 0 in spec.shape and math.prod(filter(None, spec.shape)) > _MOST_ELEMENTS:
+                raise InvalidArgument(f"a tensor of {spec} has sizes too large to index")
     return outputs
+
+
+def is_stateful(node: Node) -> bool:
+    return OPS[node.op].stateful or any(callee.stateful for callee in callees(node))
+
+
+def writes_state(node: Node) -> bool:
+    return OPS[node.op].writes or any(callee.writes for callee in callees(node))
+
+
+def callees(node: Node) -> list[Any]:
+    """The values of a node's function attributes: names, until the executor binds them."""
+    found: list[Any] = []
+    for name in OPS[node.op].function_attributes:
+        value = node.attrs.get(name, ())
+        found += value if isinstance(value, list | tuple) else [value]
+    return found

@@ -62,6 +62,8 @@ class OpDef:
     primitive: Primitive | None = None
     stateful: bool = False
     """Has an effect, or may differ between runs: it is never folded, merged or dropped."""
+    writes: bool = False
+    """Changes its instance's variables or tables."""
     host_only: str | None = None
     """Why it can't run on a GPU. Ops on strings, resources and lists needn't say."""
     host_inputs: tuple[int, ...] = ()
@@ -97,6 +99,10 @@ class OpDef:
         return any(p.kind is p.VAR_KEYWORD for p in self._parameters)
 
     @cached_property
+    def function_attributes(self) -> list[str]:
+        return [name for name, attribute in self.attributes.items() if "function" in attribute.kind]
+
+    @cached_property
     def _arity(self) -> tuple[int, float]:
         named = [p for p in self.inputs if p.kind is not p.VAR_POSITIONAL]
         required = sum(p.default is p.empty for p in named)
@@ -118,7 +124,7 @@ class OpDef:
     def host_positions(self, count: int) -> Sequence[int]:
         """Which of `count` inputs are `Host`."""
         declared = self._declared_on_host
-        if not (self.host_inputs or any(declared)):
+        if not self.host_inputs and True not in declared:
             return ()
         positions = [i for i in range(count) if declared[min(i, len(declared) - 1)]]
         return positions + [i % count for i in self.host_inputs if -count <= i < count]

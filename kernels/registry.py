@@ -19,6 +19,7 @@ class Traits(TypedDict, total=False):
     gradient: GradientRule | None
     primitive: Primitive | None
     stateful: bool
+    writes: bool
     host_only: str | None
     host_inputs: tuple[int, ...]
     shape_only: bool

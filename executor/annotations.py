@@ -1,0 +1,132 @@
+"""Which device each node asks for, on whose authority, and what it gets on this machine."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import translate
+from typing import NamedTuple
+
+from ..kernels.context import checkpoint
+from ..schemas.devices import HOST, Device
+from ..schemas.errors import InvalidArgument, UnavailableDevice, at_node, suggestion
+from ..schemas.graph import Graph, Node
+from ..schemas.requests import Override
+from .machine import Machine
+
+
+class Annotation(NamedTuple):
+    requested: Device | None
+    reason: str | None
+    """None leaves it to cost."""
+    fell_back: bool = False
+    group: str | None = None
+    """Nodes of one group that ask for no particular device are placed together."""
+
+
+UNANNOTATED = Annotation(None, None)
+
+
+def apply_overrides(
+    graph: Graph, overrides: Sequence[Override], matched: dict[Override, list[str]]
+) -> Graph:
+    """Also adds to `matched` the names that each override applies to."""
+    if not overrides:
+        return graph
+    nodes = dict(graph.nodes)
+    for override in overrides:
+        checkpoint()
+        glob = re.compile(translate(override.nodes))
+        names = [override.nodes] if override.nodes in nodes else list(filter(glob.match, nodes))
+        matched.setdefault(override, []).extend(names)
+        for name in names:
+            node = nodes[name]
+            device = override.device if override.sets_device else node.device
+            nodes[name] = node._replace(device=device, cost=override.cost or node.cost)
+    return replace(graph, nodes=nodes)
+
+
+def overridden(graph: Graph, matched: Mapping[Override, list[str]]) -> set[str]:
+    """The nodes whose device the request chose."""
+    for override, names in matched.items():
+        if not names:
+            hint = suggestion(override.nodes, graph.nodes)
+            raise InvalidArgument(f"the override for '{override.nodes}' matches no node{hint}")
+    return {name for override, names in matched.items() if override.sets_device for name in names}
+
+
+def annotate(
+    graph: Graph, whole: Graph, chosen: set[str], machine: Machine, strict: bool
+) -> tuple[Graph, dict[str, Annotation]]:
+    """Leave each node a `device` that this machine has, or None if any will do.
+
+    `whole` is the graph before pruning, since a node may be colocated with one that doesn't run.
+    """
+    groups = _colocation_groups(whole, graph)
+    leaders: dict[str, Node] = {}
+    for name in sorted(groups, key=lambda name: name not in chosen):
+        if whole.nodes[name].device is not None:
+            leaders.setdefault(groups[name], whole.nodes[name])
+    nodes, annotations = {}, {}
+    for node in graph:
+        group = groups.get(node.name)
+        leader = leaders.get(group) if group else None
+        if node.name in chosen:
+            annotation = Annotation(node.device, node.device and "overridden by the request")
+        elif node.device is not None:
+            annotation = Annotation(node.device, "annotated", group=group)
+        elif leader is not None:
+            annotation = Annotation(leader.device, f"colocated with '{leader.name}'", group=group)
+        elif graph.default_device is not None:
+            annotation = Annotation(graph.default_device, "the graph's default device", group=group)
+        else:
+            annotation = Annotation(None, None, group=group)
+        device, obstacle = _resolve(graph, node, annotation.requested, machine)
+        if obstacle and strict:
+            message = f"it asks for {annotation.requested}, but {obstacle}"
+            raise at_node(UnavailableDevice(message), *node.submitted)
+        if obstacle:
+            annotation = annotation._replace(reason=obstacle, fell_back=True)
+        if annotation != UNANNOTATED:
+            annotations[node.name] = annotation
+        nodes[node.name] = node if device == node.device else node._replace(device=device)
+    return replace(graph, nodes=nodes), annotations
+
+
+def _resolve(
+    graph: Graph, node: Node, requested: Device | None, machine: Machine
+) -> tuple[Device | None, str | None]:
+    """What is left of a request on this machine, and why if that is not what was asked."""
+    anywhere = HOST if len(machine.devices) == 1 else None
+    if requested is None:
+        return anywhere, None
+    matching = machine.matching(requested)
+    if not matching:
+        kind = Device(requested.kind)
+        return anywhere or (kind if machine.matching(kind) else None), machine.why_missing(
+            requested
+        )
+    refusal = machine.devices[matching[0]].refusal(node, graph.input_specs(node))
+    if refusal:
+        return HOST, refusal
+    return (matching[0] if len(matching) == 1 else requested), None
+
+
+def _colocation_groups(whole: Graph, needed: Iterable[Node]) -> dict[str, str]:
+    """For each node that is colocated with any other, one name that stands for its group."""
+    if whole.source == "json":
+        for node in needed:
+            for name in node.colocate:
+                whole.find(name, f"node '{node.name}' is colocated with a node, but")
+    parents: dict[str, str] = {}
+
+    def root(name: str) -> str:
+        while (parent := parents.setdefault(name, name)) != name:
+            parents[name] = parents[parent]
+            name = parents[name]
+        return name
+
+    for node in whole:
+        for name in node.colocate:
+            if name in whole.nodes:
+                parents[root(node.name)] = root(name)
+    return {name: root(name) for name in list(parents)}

@@ -1,0 +1,27 @@
+"""The devices that a plan may use."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..kernels.handlers.base import DeviceModel
+from ..kernels.handlers.gpu import GpuModel
+from ..schemas.devices import HOST, Device
+
+
+class Machine(NamedTuple):
+    devices: Mapping[Device, DeviceModel]
+    """The host comes first."""
+    no_gpu_because: str | None = None
+
+    def matching(self, request: Device | None) -> list[Device]:
+        return [device for device in self.devices if request is None or request.accepts(device)]
+
+    def why_missing(self, request: Device) -> str:
+        if request.kind == "GPU" and request.job is None and self.no_gpu_because:
+            return f"there is no GPU: {self.no_gpu_because}"
+        return f"this machine has only {', '.join(map(str, self.devices))}"
+
+    def assuming(self, gpus: Sequence[Device]) -> "Machine":
+        """Another machine, to plan for but not to run on."""
+        models = {gpu: self.devices.get(gpu) or GpuModel(gpu) for gpu in gpus}
+        return Machine({HOST: self.devices[HOST], **models}, "none was assumed")

@@ -1,0 +1,96 @@
+"""Refuse unknown ops, all at once, and read each node's attributes by their declared types."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ...kernels.attributes import Callee
+from ...kernels.builder import callees
+from ...kernels.definition import OpDef
+from ...kernels.registry import OPS, read_attributes
+from ...schemas.errors import Error, InvalidArgument, UnsupportedOp, at_node, brief, suggestion
+from ...schemas.graph import Graph, Node
+
+# TensorFlow's attributes that follow from the inputs, or only tune its own kernels. So do those
+# that begin with `T`, for types, or with an underscore.
+_IGNORED = frozenset({"N", "Index", "SrcT", "U", "use_cudnn_on_gpu", "use_locking", "container"})
+_IGNORED |= {"grad_a", "grad_b", "grad_x", "grad_y", "validate_indices", "index_type"}
+_IGNORED |= {"output_shapes", "parallel_iterations", "config", "config_proto", "executor_type"}
+
+
+def is_supported(op: str, graph: Graph) -> bool:
+    return not OPS[op].internal if op in OPS else op in graph.functions
+
+
+def unsupported_ops(graph: Graph, nodes: Iterable[Node]) -> dict[str, str]:
+    """Each op that can't run, among `nodes` and the functions they use, with one such node."""
+    found: dict[str, str] = {}
+    pending, seen = [list(nodes)], set()
+    while pending:
+        for node in pending.pop():
+            if not is_supported(node.op, graph):
+                found.setdefault(node.op, node.name)
+                continue
+            for name in callees(node) if node.op in OPS else [node.op]:
+                if isinstance(name, str) and name in graph.functions and name not in seen:
+                    seen.add(name)
+                    function = graph.functions[name]
+                    pending.append(reachable(function.nodes, function.roots()))
+    return found
+
+
+def reachable(
+    nodes: Mapping[str, Node], roots: Iterable[str], stops: Iterable[str] = ()
+) -> list[Node]:
+    """What `roots` need, short of `stops`, even where the graph has cycles or loose ends."""
+    found, seen, pending = [], set(stops), list(roots)
+    while pending:
+        name = pending.pop()
+        if name not in seen and name in nodes:
+            seen.add(name)
+            found.append(nodes[name])
+            pending += nodes[name].dependencies()
+    return found
+
+
+def refuse_unsupported(graph: Graph) -> None:
+    found = unsupported_ops(graph, reachable(graph.nodes, graph.roots()))
+    if not found:
+        return
+    public = [name for name, definition in OPS.items() if not definition.internal]
+    entries = [
+        f"{op[:200]} (node '{node}'{suggestion(op, public) if index < 20 else ''})"
+        for index, (op, node) in enumerate(sorted(found.items()))
+    ]
+    plural = "s" * (len(found) > 1)
+    raise UnsupportedOp(f"unsupported op{plural}: {', '.join(entries)}", found[min(found)])
+
+
+def check(graph: Graph, bind: Callable[[str, Node], Callee]) -> Graph:
+    """`bind` gives the function that a node's attribute names."""
+    nodes = {}
+    for node in graph:
+        try:
+            definition = OPS[node.op]
+            definition.check_arity(len(node.inputs))
+            if graph.source == "json":
+                _refuse_unknown_attributes(definition, node.attrs)
+            attrs = read_attributes(definition, node.attrs)
+            for name in definition.function_attributes:
+                names = attrs[name]
+                single = isinstance(names, str)
+                attrs[name] = bind(names, node) if single else tuple(bind(n, node) for n in names)
+        except Error as error:
+            raise at_node(error, *node.submitted) from None
+        if attrs.get("shared_name") == "":
+            attrs["shared_name"] = node.name
+        nodes[node.name] = node._replace(attrs=attrs)
+    return replace(graph, nodes=nodes)
+
+
+def _refuse_unknown_attributes(definition: OpDef, attrs: Mapping[str, Any]) -> None:
+    for name in attrs.keys() - definition.attributes.keys() - _IGNORED:
+        if not definition.takes_any_attribute and not str(name).startswith(("T", "_")):
+            known = ", ".join(definition.attributes) or "none"
+            hint = suggestion(str(name), definition.attributes) or f" (it has: {known})"
+            raise InvalidArgument(f"the op has no attribute {brief(name)}{hint}")

@@ -1,0 +1,147 @@
+"""Group neighbouring nodes that one generated kernel can compute.
+
+Each node gets a stage, which rises along every edge that can't be fused. A cluster is a connected
+set within one stage, so no path can leave a cluster and come back, and no search for cycles is
+needed.
+"""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from ...kernels.builder import fresh_name
+from ...kernels.region import CLUSTER, Region
+from ...kernels.registry import OPS
+from ...schemas.devices import HOST
+from ...schemas.graph import CostHint, Graph, Node, Ref
+from ..lanes import WORTH_A_LANE_US
+from ..machine import Machine
+from .prune import prune
+
+# Compile time and register pressure grow with a kernel; what fusing saves hardly does.
+_MOST_NODES = 64
+
+
+def cluster(graph: Graph, machine: Machine) -> Graph:
+    keys, anchors = _candidates(graph, machine)
+    readers: dict[str, list[str]] = {name: [] for name in graph.nodes}
+    for node in graph:
+        for name in node.dependencies():
+            readers[name].append(node.name)
+    groups = _connected(graph, keys, _stages(graph, keys, readers))
+    group_of = {node.name: group for group in groups for node in group}
+    fetched = set(graph.roots())
+    for anchor in anchors:
+        following = [group_of.get(name) for name in readers[anchor.name]]
+        group = following[0] if following and anchor.name not in fetched else None
+        if group and all(g is group for g in following) and _can_lead(anchor, group, keys):
+            group.insert(0, anchor)
+        else:
+            groups.append(group := [anchor])
+        group_of[anchor.name] = group
+    return _contracted(graph, groups) if groups else graph
+
+
+def _candidates(graph: Graph, machine: Machine) -> tuple[dict[str, Hashable], list[Node]]:
+    """The nodes that can fuse, with their keys; and those that can lead a cluster."""
+    waited_for = {name for node in graph for name in node.controls} | set(graph.targets)
+    keys: dict[str, Hashable] = {}
+    anchors = []
+    for node in graph:
+        device, inputs = node.device or HOST, graph.input_specs(node)
+        if node.controls or node.name in waited_for or not inputs:
+            continue
+        if not all(spec.static and spec.size for spec in (*inputs, *node.outputs)):
+            continue
+        model = machine.devices[device]
+        key = model.fusion_key(node, inputs)
+        if key is not None:
+            # A node hinted as expensive is meant to be scheduled by itself.
+            alone = node.cost and (node.cost.on(device) or 0) >= WORTH_A_LANE_US
+            keys[node.name] = node.name if alone else (device, key)
+        elif model.takes_epilogue(node, inputs):
+            anchors.append(node)
+    return keys, anchors
+
+
+def _stages(
+    graph: Graph, keys: dict[str, Hashable], readers: dict[str, list[str]]
+) -> dict[str, int]:
+    def rise(source: str, target: str) -> int:
+        return 0 if source in keys and keys[source] == keys.get(target) else 1
+
+    stages: dict[str, int] = {}
+    for node in graph:
+        earliest = (stages[name] + rise(name, node.name) for name in node.dependencies())
+        stages[node.name] = max(earliest, default=0)
+    # A node that is ready early waits, if it can then join the cluster that reads it.
+    for name in reversed(keys):
+        latest = min((stages[r] - rise(name, r) for r in readers[name]), default=0)
+        if any(stages[r] == latest for r in readers[name]):
+            stages[name] = latest
+    return stages
+
+
+def _connected(graph: Graph, keys: dict[str, Hashable], stages: dict[str, int]) -> list[list[Node]]:
+    parents = {name: name for name in keys}
+
+    def root(name: str) -> str:
+        while parents[name] != name:
+            parents[name] = parents[parents[name]]
+            name = parents[name]
+        return name
+
+    for name, key in keys.items():
+        for source, _ in graph.nodes[name].inputs:
+            if keys.get(source) == key and stages[source] == stages[name]:
+                parents[root(name)] = root(source)
+    components: dict[str, list[Node]] = {}
+    for name in keys:
+        components.setdefault(root(name), []).append(graph.nodes[name])
+    return [
+        nodes[start : start + _MOST_NODES]
+        for nodes in components.values()
+        for start in range(0, len(nodes), _MOST_NODES)
+    ]
+
+
+def _can_lead(anchor: Node, group: list[Node], keys: dict[str, Hashable]) -> bool:
+    unled = group[0].name in keys
+    shape = anchor.outputs[0].shape
+    elementwise = all(OPS[n.op].primitive and n.outputs[0].shape == shape for n in group)
+    return unled and elementwise and anchor.device == group[0].device
+
+
+def _contracted(graph: Graph, groups: list[list[Node]]) -> Graph:
+    number = {node.name: index for index, group in enumerate(groups) for node in group}
+    leaving = set(graph.outputs)
+    for node in graph:
+        leaving.update(r for r in node.inputs if number.get(r.node) != number.get(node.name))
+    nodes = {node.name: node for node in graph if node.name not in number}
+    moved: dict[Ref, Ref] = {}
+    for index, group in enumerate(groups):
+        read = (ref for node in group for ref in node.inputs if number.get(ref.node) != index)
+        outputs = [Ref(node.name) for node in group if Ref(node.name) in leaving]
+        region = Region(group, {ref: graph.spec(ref) for ref in read}, outputs)
+        name = fresh_name(group[-1], CLUSTER)
+        nodes[name] = Node(
+            name,
+            CLUSTER,
+            tuple(region.inputs),
+            {"region": region},
+            device=group[0].device,
+            cost=_total_hint(group),
+            origin=group[-1].submitted,
+            outputs=tuple(map(graph.spec, outputs)),
+        )
+        moved.update((ref, Ref(name, port)) for port, ref in enumerate(outputs))
+    for name, node in nodes.items():
+        nodes[name] = node._replace(inputs=tuple(moved.get(ref, ref) for ref in node.inputs))
+    fetched = tuple(moved.get(ref, ref) for ref in graph.outputs)
+    return prune(replace(graph, nodes=nodes, outputs=fetched))
+
+
+def _total_hint(group: list[Node]) -> CostHint | None:
+    """A sum of hints says nothing of the cluster unless every member has one."""
+    hints = [node.cost and node.cost.on(node.device or HOST) for node in group]
+    total = sum(hint or 0 for hint in hints)
+    return CostHint(total, total) if all(hints) else None

@@ -1,0 +1,55 @@
+"""Algebraic identities: a table from op to a function that may offer a cheaper equal."""
+
+from collections.abc import Callable, Mapping
+
+from ...kernels.builder import Builder, Sym
+from ...kernels.rules import as_ints
+from ...schemas.dtypes import FLOATS
+from ...schemas.graph import Node
+
+Identity = Callable[..., Sym | None]
+"""(builder, nodes by name, *inputs)"""
+
+
+def _made_by(op: str, x: Sym, nodes: Mapping[str, Node]) -> list[Sym] | None:
+    """The inputs of the node that makes `x`, if it is a plain `op` that may be bypassed."""
+    node = nodes[x.ref.node]
+    if node.op != op or node.controls or node.cost:
+        return None
+    return [Sym(x.g, ref, nodes[ref.node].outputs[ref.port]) for ref in node.inputs]
+
+
+def _join_transposes(g: Builder, nodes: Mapping[str, Node], x: Sym, perm: Sym) -> Sym | None:
+    inner = _made_by("Transpose", x, nodes)
+    if inner is None or perm.spec.value is None or inner[1].spec.value is None:
+        return None
+    first = as_ints(inner[1].spec.value)
+    return g.op("Transpose", inner[0], [first[axis] for axis in as_ints(perm.spec.value)])
+
+
+def _join_reshapes(g: Builder, nodes: Mapping[str, Node], x: Sym, shape: Sym) -> Sym | None:
+    inner = _made_by("Reshape", x, nodes)
+    # The inner one must be known to succeed.
+    if inner is None or not (inner[0].spec.static and x.spec.static and x.spec.size):
+        return None
+    return g.op("Reshape", inner[0], shape)
+
+
+def _small_power(g: Builder, nodes: Mapping[str, Node], x: Sym, exponent: Sym) -> Sym | None:
+    if x.dtype not in FLOATS or exponent.shape != () or exponent.spec.value is None:
+        return None
+    match float(exponent.spec.value):
+        case 1:
+            return x
+        case 2:
+            return x * x
+        case 3:
+            return x * x * x
+    return None
+
+
+IDENTITIES: dict[str, Identity] = {
+    "Transpose": _join_transposes,
+    "Reshape": _join_reshapes,
+    "Pow": _small_power,
+}

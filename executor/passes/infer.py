@@ -1,0 +1,33 @@
+"""Give every node the dtypes and shapes of its outputs, refusing those that make no sense."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ...kernels.builder import infer_outputs
+from ...kernels.context import checkpoint
+from ...schemas.errors import Error, InvalidArgument, at_node
+from ...schemas.graph import Graph, Node, Ref
+from ...schemas.shapes import Spec
+
+
+def infer(graph: Graph, inputs: Sequence[Spec]) -> Graph:
+    given = dict(zip(graph.inputs, inputs))
+    nodes: dict[str, Node] = {}
+    for node in graph:
+        checkpoint()
+        try:
+            specs = [_spec(nodes, ref) for ref in node.inputs]
+            outputs = (given[node.name],) if node.name in given else infer_outputs(node, specs)
+        except Error as error:
+            raise at_node(error, *node.submitted) from None
+        nodes[node.name] = node._replace(outputs=outputs)
+    for ref in graph.outputs:
+        _spec(nodes, ref)
+    return replace(graph, nodes=nodes)
+
+
+def _spec(nodes: Mapping[str, Node], ref: Ref) -> Spec:
+    outputs = nodes[ref.node].outputs
+    if ref.port >= len(outputs):
+        raise InvalidArgument(f"there is no tensor '{ref}': its node has {len(outputs)} outputs")
+    return outputs[ref.port]

@@ -1,0 +1,110 @@
+"""The interface between the executor and a device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Literal, Protocol
+
+from ...schemas.devices import Device
+from ...schemas.dtypes import PLAIN, dtype_name
+from ...schemas.errors import Error, ResourceExhausted
+from ...schemas.graph import Node
+from ...schemas.shapes import NDArray, Spec
+from ..binding import Call
+from ..costs import TYPICAL_RATES, Rates
+from ..definition import Array
+from ..region import Region
+from ..registry import OPS
+
+Duty = Literal["compute", "receive", "send"]
+"""What a lane does on its device: run kernels, copy to the device, or copy to the host."""
+
+
+class Fence(Protocol):
+    """A point in a device's queue of work."""
+
+    @property
+    def done(self) -> bool: ...
+
+    def synchronize(self) -> None: ...
+
+
+class DeviceModel:
+    """What planning needs to know of a device, which need not be present."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    @property
+    def rates(self) -> Rates:
+        return TYPICAL_RATES[self.device.kind or "CPU"]
+
+    def refusal(self, node: Node, inputs: Sequence[Spec]) -> str | None:
+        """Why the node can't run here, if it can't."""
+        if self.device.kind == "CPU":
+            return None
+        if reason := OPS[node.op].host_only:
+            return f"{node.op} runs on the host: {reason}"
+        for spec in (*inputs, *node.outputs):
+            if spec.dtype not in PLAIN:
+                return f"a {dtype_name(spec.dtype)} lives on the host"
+        return None
+
+    def fusion_key(self, node: Node, inputs: Sequence[Spec]) -> Hashable | None:
+        """Neighbours with equal keys may share a generated kernel. Shapes are static."""
+        return None
+
+    def takes_epilogue(self, node: Node, inputs: Sequence[Spec]) -> bool:
+        """Whether the node's generated kernel can also run the cluster that reads its output."""
+        return False
+
+
+class OpHandler(DeviceModel, ABC):
+    """Runs nodes on one device. Every method may be called from several threads at once."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """This device's row in `GET /v1/devices`."""
+
+    @abstractmethod
+    def bind(self, node: Node, inputs: Sequence[Spec]) -> Call:
+        """The node as a function of this device's arrays, and NumPy's for `Host` inputs."""
+
+    @abstractmethod
+    def compile(self, runs: Sequence[Region]) -> list[Call]:
+        """Each run of clusters as one function of its inputs that aren't constants."""
+
+    @abstractmethod
+    def constant(self, value: NDArray) -> Array:
+        """The value on this device, ready for use in any lane."""
+
+    def translate(self, error: Exception) -> Error | None:
+        """What to tell the caller of a failure that is the device's, not a bug."""
+        if isinstance(error, MemoryError):
+            return ResourceExhausted(f"{self.device} is out of memory: {error}")
+        return None
+
+    @property
+    def fault(self) -> str | None:
+        """What has made the device unusable until the process restarts."""
+        return None
+
+
+class Accelerator(OpHandler, ABC):
+    """A device with its own memory, whose work is queued rather than waited for."""
+
+    @abstractmethod
+    def lane(self, duty: Duty, number: int, after: Sequence[Fence]) -> AbstractContextManager[Any]:
+        """Direct this thread's work to a queue, where it will run once `after` have passed."""
+
+    @abstractmethod
+    def fence(self) -> Fence:
+        """The point after all that this thread's lane has queued so far."""
+
+    @abstractmethod
+    def receive(self, array: Array) -> Array:
+        """Queue a copy from the host or another accelerator. A host array may change on return."""
+
+    @abstractmethod
+    def send(self, array: Array) -> NDArray:
+        """Copy to the host, and wait for that."""

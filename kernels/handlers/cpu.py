@@ -1,0 +1,41 @@
+"""The CPU op handler: NumPy, and native code for clusters."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...schemas.devices import HOST
+from ...schemas.graph import Node
+from ...schemas.limits import machine_memory
+from ...schemas.shapes import NDArray, Spec
+from ..binding import Call, bind
+from ..codegen.elementwise import has_vector_form
+from ..definition import Array
+from ..region import Region
+from .base import OpHandler
+
+
+class CpuHandler(OpHandler):
+    def __init__(self, threads: int, vector_bits: int | None = None) -> None:
+        """Generated code has vectors of `vector_bits`; by default, the processor's widest."""
+        super().__init__(HOST)
+        self._threads, self._vector_bits = threads, vector_bits
+
+    def describe(self) -> dict[str, Any]:
+        return {"threads": self._threads, "memory_bytes": machine_memory()}
+
+    def bind(self, node: Node, inputs: Sequence[Spec]) -> Call:
+        return bind(np, node, inputs)
+
+    def constant(self, value: NDArray) -> Array:
+        return value
+
+    def fusion_key(self, node: Node, inputs: Sequence[Spec]) -> Hashable | None:
+        return node.outputs[0].shape if has_vector_form(node, inputs) else None
+
+    def compile(self, runs: Sequence[Region]) -> list[Call]:
+        # LLVM takes tens of megabytes, which a graph that is sent once never needs.
+        from ..codegen.native import compile_runs
+
+        return compile_runs(runs, self._threads, self._vector_bits)

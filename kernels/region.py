@@ -1,0 +1,44 @@
+"""A piece of a graph that an op handler turns into generated code."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..schemas.graph import Ref, Node
+from ..schemas.shapes import Spec
+from .costs import flops
+from .definition import OpDef
+from .registry import define
+
+CLUSTER = "_Cluster"
+
+
+class Region(NamedTuple):
+    """Nodes in dependency order, with static shapes.
+
+    A cluster is a Region of ordinary nodes that becomes one kernel. It stands in a graph as a
+    `_Cluster` node, whose `region` attribute it is and whose inputs and outputs match its own by
+    position. A run is a Region of such nodes that follow one another in a lane.
+    """
+
+    nodes: Sequence[Node]
+    inputs: Mapping[Ref, Spec]
+    """What the nodes read from outside. A constant's spec has its value."""
+    outputs: Sequence[Ref]
+
+    def specs(self) -> dict[Ref, Spec]:
+        specs = dict(self.inputs)
+        for node in self.nodes:
+            specs.update((Ref(node.name, port), spec) for port, spec in enumerate(node.outputs))
+        return specs
+
+
+def _cluster_flops(inputs: Any, outputs: Any, *, region: Region) -> float:
+    specs = region.specs()
+    return sum(flops(node, [specs[ref] for ref in node.inputs]) for node in region.nodes)
+
+
+def _compiled_only(xp: Any, *inputs: Any, region: Any) -> Any:
+    raise AssertionError("a cluster runs only as generated code")
+
+
+define(OpDef(CLUSTER, _compiled_only, flops=_cluster_flops, internal=True))

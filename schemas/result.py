@@ -1,0 +1,32 @@
+"""What a run returns."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(eq=False, slots=True)
+class Result(Mapping[str, Any]):
+    """The outputs by name, as NumPy arrays that the caller owns."""
+
+    _outputs: dict[str, Any]
+    gradients: dict[str, Any]
+    """By the names in the request's `wrt`."""
+    fallbacks: list[dict[str, Any]]
+    """Nodes that did not run on the device that they asked for, and why."""
+    tier: str
+    timing_ms: dict[str, float]
+    trace: list[dict[str, Any]] | None
+    """Chrome trace events, if they were asked for."""
+
+    def __getitem__(self, name: str) -> Any:
+        return self._outputs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._outputs)
+
+    def __len__(self) -> int:
+        return len(self._outputs)
+
+    def __repr__(self) -> str:
+        return f"Result({self._outputs!r}, tier={self.tier!r})"
