@@ -20,9 +20,9 @@ from .windows import Sweep
 _CHUNK_BYTES = 4 << 20
 
 
-def patches(xp: ArrayModule, x: Array, sweeps: Sequence[Sweep], fill: float = 0) -> Array:
+def patches(xp: ArrayModule, x: Array, sweeps: Sequence[Sweep]) -> Array:
     """A view `[batch, *outputs, *taps, channels]` of what each output reads. Do not write to it."""
-    x = _padded(xp, x, sweeps, fill)
+    x = _padded(xp, x, sweeps)
     batch, *steps, channel = x.strides
     # The step of an axis of size 1 is never taken, and may be too large for a stride.
     axes = [(s.outputs, s.stride * step) for s, step in zip(sweeps, steps)]
@@ -34,12 +34,12 @@ def patches(xp: ArrayModule, x: Array, sweeps: Sequence[Sweep], fill: float = 0)
     )
 
 
-def _padded(xp: ArrayModule, x: Array, sweeps: Sequence[Sweep], fill: float) -> Array:
+def _padded(xp: ArrayModule, x: Array, sweeps: Sequence[Sweep]) -> Array:
     if not any(s.before or s.after for s in sweeps):
         return xp.ascontiguousarray(x)
     shape = (len(x), *[s.before + s.size + s.after for s in sweeps], x.shape[-1])
     check_memory(shape, x.dtype)
-    padded = xp.full(shape, fill, x.dtype)
+    padded = xp.zeros(shape, x.dtype)
     padded[(slice(None), *[slice(s.before, s.before + s.size) for s in sweeps])] = x
     return padded
 

@@ -15,6 +15,7 @@ from .rules import require
 T = TypeVar("T")
 
 Padding: TypeAlias = Literal["SAME", "VALID", "EXPLICIT"]
+Implicit: TypeAlias = Literal["SAME", "VALID"]
 Format: TypeAlias = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]
 
 CHANNELS_LAST: dict[int, Format] = {4: "NHWC", 5: "NDHWC"}

@@ -14,6 +14,7 @@ from ..registry import composite, op
 from ..rules import as_ints, common_dtype, known_ints, product, require, with_least_rank, with_rank
 from .arithmetic import Layout
 from .fills import zero
+from .indices import undone_by
 from .padding import known_margins, pad
 
 
@@ -52,11 +53,7 @@ def _from_depth_shape(x: Spec, *, block_size: int, data_format: Layout) -> Spec:
     return Spec(common_dtype(TENSORS, x), shape)
 
 
-def _undone_by(name: str) -> GradientRule:
-    return lambda op, grad: op.g.op(name, grad, *op.inputs[1:], **op.attrs)
-
-
-@op("SpaceToDepth", infer=_to_depth_shape, gradient=_undone_by("DepthToSpace"))
+@op("SpaceToDepth", infer=_to_depth_shape, gradient=undone_by("DepthToSpace"))
 def space_to_depth(
     xp: ArrayModule, x: Array, *, block_size: int, data_format: Layout = "NHWC"
 ) -> Array:
@@ -68,7 +65,7 @@ def space_to_depth(
     return blocks.reshape(_in_layout(data_format, n, h // b, w // b, c * b * b))
 
 
-@op("DepthToSpace", infer=_from_depth_shape, gradient=_undone_by("SpaceToDepth"))
+@op("DepthToSpace", infer=_from_depth_shape, gradient=undone_by("SpaceToDepth"))
 def depth_to_space(
     xp: ArrayModule, x: Array, *, block_size: int, data_format: Layout = "NHWC"
 ) -> Array:
@@ -128,7 +125,7 @@ def _block_axes_first(count: int) -> list[int]:
     return [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)]
 
 
-@op("SpaceToBatchND", infer=_to_batch_shape, gradient=_undone_by("BatchToSpaceND"))
+@op("SpaceToBatchND", infer=_to_batch_shape, gradient=undone_by("BatchToSpaceND"))
 def space_to_batch(xp: ArrayModule, x: Array, block_shape: Host, paddings: Host) -> Array:
     blocks = as_ints(block_shape)
     batch, rest = len(x), x.shape[1 + len(blocks) :]
@@ -140,7 +137,7 @@ def space_to_batch(xp: ArrayModule, x: Array, block_shape: Host, paddings: Host)
     return moved.reshape(batch * math.prod(blocks), *sizes, *rest)
 
 
-@op("BatchToSpaceND", infer=_from_batch_shape, gradient=_undone_by("SpaceToBatchND"))
+@op("BatchToSpaceND", infer=_from_batch_shape, gradient=undone_by("SpaceToBatchND"))
 def batch_to_space(xp: ArrayModule, x: Array, block_shape: Host, crops: Host) -> Array:
     blocks = as_ints(block_shape)
     batch = len(x) // math.prod(blocks)

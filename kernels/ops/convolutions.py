@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from ...schemas.dtypes import FLOATS, INT32
 from ...schemas.shapes import Dims, Spec, merge, merge_dim, show_shape
@@ -19,6 +19,7 @@ from ..windows import (
     channels_first,
     from_channels_last,
     read_window,
+    to_channels_last,
 )
 from .layouts import (
     channels_last_attributes,
@@ -28,7 +29,14 @@ from .layouts import (
     move_channels_last,
 )
 
+T = TypeVar("T")
+
 _DTYPES = FLOATS | {INT32}
+
+
+def _input_dims(sizes: tuple[T, ...], batch: T, channels: T, data_format: Format) -> tuple[T, ...]:
+    """`input_sizes`, channels last. It may give the height and width alone."""
+    return (batch, *sizes, channels) if len(sizes) == 2 else to_channels_last(sizes, data_format)
 
 
 @dataclass(frozen=True)
@@ -153,8 +161,9 @@ def _define(family: _Family) -> None:
         dilations: Ints = ones,
     ) -> Array:
         window = read_window(strides, padding, data_format, explicit_paddings, dilations)
-        w = filter.reshape(family.grouped(filter.shape))
-        return convolve(xp, x, w, window.sweeps(x.shape[1:], w.shape))
+        x, w = move_channels_last(x, data_format), filter.reshape(family.grouped(filter.shape))
+        y = convolve(xp, x, w, window.sweeps(x.shape[1:], w.shape))
+        return move_channels_back(y, data_format)
 
     @op(
         family.to_input,
@@ -177,11 +186,11 @@ def _define(family: _Family) -> None:
         dilations: Ints = ones,
     ) -> Array:
         window = read_window(strides, padding, data_format, explicit_paddings, dilations)
-        shape = as_ints(input_sizes)
-        if len(shape) == 2:
-            shape = (len(grad), *shape, filter.shape[-2])
+        shape = _input_dims(as_ints(input_sizes), len(grad), filter.shape[-2], data_format)
         w = filter.reshape(family.grouped(filter.shape))
-        return input_gradient(xp, shape, w, grad, window.sweeps(shape[1:], w.shape))
+        grad = move_channels_last(grad, data_format)
+        dx = input_gradient(xp, shape, w, grad, window.sweeps(shape[1:], w.shape))
+        return move_channels_back(dx, data_format)
 
     @op(
         family.to_filter,
@@ -204,6 +213,7 @@ def _define(family: _Family) -> None:
         dilations: Ints = ones,
     ) -> Array:
         window = read_window(strides, padding, data_format, explicit_paddings, dilations)
+        x, grad = move_channels_last(x, data_format), move_channels_last(grad, data_format)
         shape = as_ints(filter_sizes)
         sweeps = window.sweeps(x.shape[1:], shape)
         return filter_gradient(xp, x, family.grouped(shape), grad, sweeps).reshape(shape)

@@ -1,8 +1,9 @@
 """Reading a tensor at the places that another tensor lists."""
 
 import math
+from typing import Literal, TypeAlias
 
-from ...schemas.dtypes import INDICES, INEXACT, INT64, INTEGERS, TENSORS
+from ...schemas.dtypes import INDICES, INEXACT, INT64, SIGNED, TENSORS
 from ...schemas.errors import InvalidArgument
 from ...schemas.shapes import Dims, Shape, Spec, merge, show_shape
 from ..attributes import Ints
@@ -23,7 +24,11 @@ from ..rules import (
     with_rank,
 )
 from .elementwise import per_element
-from .indices import check_range, combine_rows
+from .fills import zero
+from .indices import check_range, combine_rows, flat_rows
+
+Policy: TypeAlias = Literal["", "DEFAULT", "ERROR", "IGNORE"]
+"""What becomes of an index out of range. All but the last refuse it."""
 
 
 def _batch_rank(batch_dims: int, index_rank: int) -> int:
@@ -47,7 +52,7 @@ def _gathered(params: Dims, indices: Dims, axis: int, batch_dims: int) -> Dims:
 
 def _gather_shape(params: Spec, indices: Spec, axis: Spec, *, batch_dims: int) -> Spec:
     dtype, position = common_dtype(TENSORS, params), known_int(axis, "axis")
-    common_dtype(INTEGERS, indices, what="indices")
+    common_dtype(SIGNED, indices, what="indices")
     shape: Shape = with_least_rank(params, 1, "params")
     if shape is None or indices.shape is None:
         return Spec(dtype)
@@ -118,6 +123,48 @@ def ungather(
     rows, width = _rows(xp, dims, indices, position, batch_dims), math.prod(dims[position + 1 :])
     table = combine_rows(xp, "add", total.reshape(-1, width), rows, grad.reshape(-1, width))
     return table.reshape(dims)
+
+
+def coordinates(indices: Spec, shape: Shape) -> tuple[Dims, Dims] | None:
+    """For indices whose last axis holds coordinates in `shape`: their other axes, and the shape
+    of the slice that each names."""
+    common_dtype(SIGNED, indices, what="indices")
+    outer = with_least_rank(indices, 1, "indices")
+    if outer is None or shape is None or (depth := outer[-1]) is None:
+        return None
+    if depth > len(shape):
+        raise InvalidArgument(f"indices of length {depth} are too long for {show_shape(shape)}")
+    return outer[:-1], shape[depth:]
+
+
+def _gather_nd_shape(params: Spec, indices: Spec, *, bad_indices_policy: Policy) -> Spec:
+    dtype = common_dtype(TENSORS, params)
+    parts = coordinates(indices, with_least_rank(params, 1, "params"))
+    if parts is None:
+        return Spec(dtype)
+    if params.size == 0 and product(parts[0]) and bad_indices_policy != "IGNORE":
+        raise InvalidArgument(f"cannot gather from the empty shape {show_shape(params.shape)}")
+    return Spec(dtype, parts[0] + parts[1])
+
+
+def _gather_nd_gradient(op: Applied, grad: Sym) -> Sym:
+    params, indices = op.inputs
+    return op.g.op("ScatterNd", indices, grad, op.g.shape(params), **op.attrs)
+
+
+@op("GatherNd", infer=_gather_nd_shape, gradient=_gather_nd_gradient, flops=per_element(1))
+def gather_nd(
+    xp: ArrayModule, params: Array, indices: Array, *, bad_indices_policy: Policy = ""
+) -> Array:
+    dims, inner = params.shape[: indices.shape[-1]], params.shape[indices.shape[-1] :]
+    shape, lenient = indices.shape[:-1] + inner, bad_indices_policy == "IGNORE"
+    if not params.size:
+        return xp.full(shape, zero(params.dtype).item(), params.dtype)
+    table, rows = params.reshape(-1, math.prod(inner)), flat_rows(xp, indices, dims, lenient)
+    if not lenient:
+        return take(table, rows).reshape(shape)
+    found = take(table, xp.minimum(rows, len(table) - 1))
+    return xp.where(rows[:, None] < len(table), found, xp.asarray(zero(found.dtype))).reshape(shape)
 
 
 @op(

@@ -1,7 +1,11 @@
-"""Channels-first ops are their channels-last forms between two transposes."""
+"""Channels-first ops expand to their channels-last forms between two transposes.
+
+A plan therefore holds only channels-last ones. The array kernels, which also run graphs as they are
+written, move the channels with the same two functions.
+"""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from ...schemas.shapes import Dims, Spec
 from ..builder import Sym
@@ -17,6 +21,8 @@ from ..windows import (
     to_channels_last,
 )
 
+T = TypeVar("T", Sym, Array)
+
 
 def image_dims(x: Spec, rank: int, data_format: Format, what: str = "the input") -> Dims:
     """The sizes of a batch of images, channels last."""
@@ -24,16 +30,18 @@ def image_dims(x: Spec, rank: int, data_format: Format, what: str = "the input")
     return to_channels_last(with_rank(x, rank, what), data_format)
 
 
-def move_channels_last(x: Sym, data_format: Format) -> Sym:
+def move_channels_last(x: T, data_format: Format) -> T:
     return _transposed(x, to_channels_last(range(len(data_format)), data_format), data_format)
 
 
-def move_channels_back(x: Sym, data_format: Format) -> Sym:
+def move_channels_back(x: T, data_format: Format) -> T:
     return _transposed(x, from_channels_last(range(len(data_format)), data_format), data_format)
 
 
-def _transposed(x: Sym, order: tuple[int, ...], data_format: Format) -> Sym:
-    return x.g.op("Transpose", x, order) if channels_first(data_format) else x
+def _transposed(x: T, order: tuple[int, ...], data_format: Format) -> T:
+    if not channels_first(data_format):
+        return x
+    return x.g.op("Transpose", x, order) if isinstance(x, Sym) else x.transpose(order)
 
 
 def channels_last_attributes(attrs: Mapping[str, Any]) -> dict[str, Any]:

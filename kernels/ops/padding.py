@@ -13,6 +13,7 @@ from ..definition import Array, ArrayModule, Host
 from ..registry import composite, op
 from ..rules import as_ints, common_dtype, require, with_rank
 from .fills import zero
+from .indices import undone_by
 from .slicing import Index
 
 Margins: TypeAlias = list[tuple[int, int]]
@@ -128,11 +129,7 @@ def _reflections(padded: Array, paddings: Host, mode: Mirror) -> Iterator[tuple[
                 yield side[:width], side[width + edge : 2 * width + edge][::-1]
 
 
-def _by_same_mirror(name: str) -> Any:
-    return lambda op, grad: op.g.op(name, grad, op.inputs[1], **op.attrs)
-
-
-@op("MirrorPad", infer=_mirror_shape, gradient=_by_same_mirror("MirrorPadGrad"))
+@op("MirrorPad", infer=_mirror_shape, gradient=undone_by("MirrorPadGrad"))
 def mirror_pad(xp: ArrayModule, x: Array, paddings: Host, *, mode: Mirror) -> Array:
     shape, inside, _ = _frame(x.shape, as_ints(paddings))
     padded = xp.empty(shape, x.dtype)
@@ -142,7 +139,7 @@ def mirror_pad(xp: ArrayModule, x: Array, paddings: Host, *, mode: Mirror) -> Ar
     return padded
 
 
-@op("MirrorPadGrad", infer=_unmirror_shape, gradient=_by_same_mirror("MirrorPad"), widen=True)
+@op("MirrorPadGrad", infer=_unmirror_shape, gradient=undone_by("MirrorPad"), widen=True)
 def fold_margins(xp: ArrayModule, grad: Array, paddings: Host, *, mode: Mirror) -> Array:
     folded = xp.array(grad)
     for margin, source in reversed(list(_reflections(folded, paddings, mode))):

@@ -1,9 +1,9 @@
 """Maximum and average pooling, and their gradient ops."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from ...schemas.dtypes import FLOATS, INDICES, INT64, REALS, DType, dtype_name
 from ...schemas.shapes import Spec, merge
@@ -17,6 +17,7 @@ from ..rules import as_ints, common_dtype, known_ints, known_shape, require, wit
 from ..windows import (
     CHANNELS_LAST,
     Format,
+    Implicit,
     Padding,
     Sweep,
     Window,
@@ -34,8 +35,6 @@ from .layouts import (
     move_channels_last,
 )
 
-Implicit = Literal["SAME", "VALID"]
-
 _LARGEST_SIZE = 2**31 - 1
 
 
@@ -52,19 +51,25 @@ def _read_pool(
     return window, taps
 
 
-def pool_sweeps(shape: Sequence[int], *attrs: Any, **named: Any) -> tuple[Sweep, ...]:
-    """The geometry of a channels-last pooling op, from its input's shape and its attributes."""
-    window, taps = _read_pool(*attrs, **named)
-    return window.sweeps(shape[1:], taps)
+def pool_sweeps(
+    shape: Sequence[int],
+    ksize: Ints,
+    strides: Ints,
+    padding: Padding,
+    data_format: Format,
+    explicit_paddings: Ints = (),
+) -> tuple[Sweep, ...]:
+    """The geometry of a pooling op, from its input's shape and its attributes."""
+    window, taps = _read_pool(ksize, strides, padding, data_format, explicit_paddings)
+    return window.sweeps(to_channels_last(shape, data_format)[1:], taps)
 
 
-def _channel_window(attrs: Mapping[str, Any]) -> int:
+def _channel_window(ksize: Ints, strides: Ints, data_format: Format, **_: Any) -> int:
     """How many channels a MaxPool joins. It pools either over channels or over space."""
-    ksize, data_format = attrs["ksize"], attrs["data_format"]
     if len(ksize) != len(data_format):
         return 1
     *others, size = to_channels_last(ksize, data_format)
-    return size if size > 1 and set(others) == {1} and ksize == attrs["strides"] else 1
+    return size if size > 1 and set(others) == {1} and ksize == strides else 1
 
 
 def _pooled(dtypes: frozenset[DType], rank: int, x: Spec, **attrs: Any) -> Spec:
@@ -76,7 +81,7 @@ def _pooled(dtypes: frozenset[DType], rank: int, x: Spec, **attrs: Any) -> Spec:
 
 
 def _max_pooled(rank: int, x: Spec, **attrs: Any) -> Spec:
-    if (joined := _channel_window(attrs)) == 1:
+    if (joined := _channel_window(**attrs)) == 1:
         return _pooled(REALS, rank, x, **attrs)
     *others, channels = image_dims(x, rank, attrs["data_format"])
     require((channels or 0) % joined == 0, f"{channels} channels do not pool evenly by {joined}")
@@ -103,7 +108,7 @@ def _in_channels_last(name: str, g: Builder, *inputs: Sym, **attrs: Any) -> Sym 
 
 
 def _expand_max_pool(name: str, g: Builder, x: Sym, **attrs: Any) -> Sym | None:
-    if channels_first(attrs["data_format"]) or (joined := _channel_window(attrs)) == 1:
+    if channels_first(attrs["data_format"]) or (joined := _channel_window(**attrs)) == 1:
         return _in_channels_last(name, g, x, **attrs)
     peaks = g.op("Max", g.op("Reshape", x, (-1, joined)), 1)
     return g.op("Reshape", peaks, g.shape(x) // attrs["ksize"])
@@ -130,8 +135,13 @@ def _define_max_pool(name: str, rank: int) -> None:
         explicit_paddings: Ints = (),
         data_format: Format = last,
     ) -> Array:
-        sweeps = pool_sweeps(x.shape, ksize, strides, padding, data_format, explicit_paddings)
-        return pool(xp, x, sweeps, "max")
+        images = move_channels_last(x, data_format)
+        if (joined := _channel_window(ksize, strides, data_format)) > 1:
+            y = images.reshape(*images.shape[:-1], images.shape[-1] // joined, joined).max(axis=-1)
+        else:
+            sweeps = pool_sweeps(x.shape, ksize, strides, padding, data_format, explicit_paddings)
+            y = pool(xp, images, sweeps, "max")
+        return move_channels_back(y, data_format)
 
     def gradient_shape(x: Spec, y: Spec, grad: Spec, **attrs: Any) -> Spec:
         _check_pooled(_pooled(REALS, rank, x, **attrs), y, grad)
@@ -179,7 +189,8 @@ def _define_average_pool(name: str, rank: int) -> None:
         data_format: Format = last,
     ) -> Array:
         sweeps = pool_sweeps(x.shape, ksize, strides, padding, data_format)
-        return per_covered(xp, pool(xp, x, sweeps, "sum"), sweeps)
+        sums = pool(xp, move_channels_last(x, data_format), sweeps, "sum")
+        return move_channels_back(per_covered(xp, sums, sweeps), data_format)
 
     def gradient_shape(sizes: Spec, grad: Spec, **attrs: Any) -> Spec:
         x = Spec(grad.dtype, known_shape(sizes, "the input's shape"))
@@ -205,7 +216,8 @@ def _define_average_pool(name: str, rank: int) -> None:
         data_format: Format = last,
     ) -> Array:
         sweeps = pool_sweeps(as_ints(input_shape), ksize, strides, padding, data_format)
-        return spread(xp, per_covered(xp, grad, sweeps), sweeps)
+        shares = per_covered(xp, move_channels_last(grad, data_format), sweeps)
+        return move_channels_back(spread(xp, shares, sweeps), data_format)
 
 
 _define_max_pool("MaxPool", 4)
@@ -286,6 +298,6 @@ def max_pool_of_fed_window(
     padding: Implicit,
     data_format: Format = "NHWC",
 ) -> Array:
-    x = x.transpose(to_channels_last(range(4), data_format))
     sweeps = pool_sweeps(x.shape, as_ints(ksize), as_ints(strides), padding, data_format)
-    return pool(xp, x, sweeps, "max").transpose(from_channels_last(range(4), data_format))
+    y = pool(xp, move_channels_last(x, data_format), sweeps, "max")
+    return move_channels_back(y, data_format)

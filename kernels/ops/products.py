@@ -1,9 +1,9 @@
-"""Matrix products."""
+"""Products of matrices and of vectors."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from ...schemas.dtypes import COMPLEXES, NUMBERS, DType
+from ...schemas.dtypes import COMPLEXES, NUMBERS, REALS, DType
 from ...schemas.shapes import Dim, Dims, Spec, broadcast, merge, show_shape
 from ..autodiff import sum_to_shape
 from ..builder import Applied, Builder, Sym
@@ -137,3 +137,20 @@ def batch_matmul_to(
     for factor in (x, y):
         common_dtype(NUMBERS, factor.spec)
     return g.op("BatchMatMulV2", x.cast(Tout), y.cast(Tout), adj_x=adj_x, adj_y=adj_y)
+
+
+def _cross_shape(a: Spec, b: Spec) -> Spec:
+    vectors = Spec(common_dtype(REALS, a, b), merge(a.shape, b.shape))
+    if shape := with_least_rank(vectors, 1, "the inputs"):
+        require(shape[-1] in (3, None), f"the last axis must have size 3, got {show_shape(shape)}")
+    return vectors
+
+
+def _cross_gradient(op: Applied, grad: Sym) -> list[Sym]:
+    a, b = op.inputs
+    return [op.g.op("Cross", b, grad), op.g.op("Cross", grad, a)]
+
+
+@op("Cross", infer=_cross_shape, gradient=_cross_gradient, widen=True)
+def cross(xp: ArrayModule, a: Array, b: Array) -> Array:
+    return xp.cross(a, b)

@@ -42,3 +42,117 @@ for flip_a, flip_b in itertools.product((False, True), repeat=2):
         Case("BatchMatMulV2", a, b, adj_x=flip_a, adj_y=flip_b),
         Case("BatchMatMulV2", a, b[0], adj_x=flip_a, adj_y=flip_b),
     ]
+
+
+def einsum(equation, *shapes, dtype="float32", **keywords):
+    operands = [sample(*shape, dtype=dtype, seed=i) for i, shape in enumerate(shapes)]
+    return Case("Einsum", operands, equation=equation, **keywords)
+
+
+CASES += [
+    Case("Einsum", [square, square], equation="ij,kj->ki", expect=array([[5, 11], [11, 25]])),
+    Case("Einsum", [square], equation="ii->", expect=5.0),
+    Case("Einsum", [(1.0, 2.0)], equation="i->ii", expect=array([[1, 0], [0, 2]])),
+    einsum("ab,bc->ac", (2, 3), (3, 4)),
+    einsum("ba,cb->ca", (3, 2), (4, 3), dtype="complex64"),
+    einsum("ab,bc->ac", (2, 3), (3, 4), dtype="int32"),
+    einsum("ab,bc->ac", (2, 3), (3, 4), dtype="float16"),
+    einsum("abc,cde->abde", (2, 3, 4), (4, 2, 3)),
+    einsum("aecd,abcd->acbe", (2, 3, 2, 4), (2, 5, 2, 4)),
+    einsum("acbe,aecd->abcd", (2, 2, 5, 3), (2, 3, 2, 4)),
+    einsum("abcd,cde->abe", (2, 3, 2, 4), (2, 4, 5)),
+    einsum("a,b->ab", (2,), (3,)),
+    einsum("a,a->", (3,), (3,)),
+    einsum(",->", (), ()),
+    einsum("ab,ab->ab", (2, 3), (2, 3)),
+    einsum("abx,ybc->ca", (2, 3, 4), (5, 3, 2)),
+    einsum("...ab,...bc->...ac", (2, 1, 2, 3), (4, 3, 2)),
+    einsum("a...b,b...->...a", (2, 1, 3), (3, 2, 4)),
+    einsum("...b,bc->...c", (2, 2, 3), (3, 4)),
+    einsum("...b,bc->c", (3,), (3, 4)),
+    einsum("iji,jkk->ik", (2, 3, 2), (3, 4, 4)),
+    einsum("ij,j->iji", (2, 3), (3,)),
+    einsum("iii->i", (3, 3, 3)),
+    einsum("a...b->b...", (2, 3, 4)),
+    einsum("abc->cab", (2, 3, 4)),
+    einsum("ab,bc->ac", (2, 0), (0, 4)),
+    einsum("ab,bc->ac", (0, 3), (3, 4)),
+    einsum("ab,bc->ac", (2, 3), (1, 4), error="label 'b'"),
+    einsum("ab,bc->ac", (2, 3, 1), (3, 4), error="do not fit"),
+    einsum("...b->b", (2, 3), error="needs an ellipsis"),
+    einsum("ab,bc", (2, 3), (3, 4), error="must name its output"),
+    einsum("ab->ac", (2, 3), error="in no input", peer="TensorFlow does not check this"),
+    einsum("a,b->ab", (2,), error="not for 1 inputs"),
+    einsum("a,a,a->a", (2,), (2,), (2,), error="1 or 2 inputs"),
+    einsum("...a...->a", (2,), error="expected an equation"),
+    Case("Cross", (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), expect=(0.0, 0.0, 1.0)),
+    Case("Cross", sample(2, 3, dtype="int32"), sample(2, 3, dtype="int32", seed=1)),
+    Case("Cross", sample(0, 3), sample(0, 3)),
+    Case("Cross", square, square, error="size 3"),
+]
+
+wide, nine = sample(2, 3, 4), array([[1, 2, 3], [4, 5, 6], [7, 8, 9]])
+
+# fmt: off
+CASES += [
+    *[Case("Diag", value) for value in (sample(3), sample(2, 3), sample(0), (1, 2))],
+    Case("Diag", 1.0, error="rank 1 or more"),
+    Case("DiagPart", nine, expect=(1.0, 5.0, 9.0)),
+    Case("DiagPart", sample(2, 3, 2, 3)),
+    Case("DiagPart", sample(2, 3), error="halves"),
+    Case("DiagPart", sample(2, 2, 2), error="halves"),
+    *[Case("MatrixDiag", value) for value in (wide, sample(2, 0), (True, False))],
+    *[Case("MatrixDiagPart", value) for value in (wide, sample(0, 2, 2), sample(4, 1))],
+    Case("MatrixDiagPart", sample(3), error="rank 2 or more"),
+    Case("MatrixSetDiag", wide, sample(2, 3)),
+    Case("MatrixDiagV3", (1.0, 2.0), 1, -1, -1, 9.0,
+         expect=array([[9, 1, 9], [9, 9, 2], [9, 9, 9]])),
+    Case("MatrixDiagV3", sample(2, 2), -1, 3, -1, 0.5),
+    Case("MatrixDiagV3", sample(2), (0, 0), -1, 5, 0.5),
+    Case("MatrixDiagV3", sample(2), 0, 3, 3, 0.0, error="do not fit"),
+    Case("MatrixDiagV3", sample(2, 3), (-1, 1), -1, -1, 0.0, error="must agree"),
+    Case("MatrixDiagPartV3", nine, (-1, 1), 0.0, expect=array([[0, 2, 6], [1, 5, 9], [4, 8, 0]])),
+    Case("MatrixDiagPartV3", wide, -2, 0.0),
+    Case("MatrixDiagPartV3", wide, 4, 0.0, error="k must lie in"),
+    Case("MatrixDiagPartV3", wide, (1, 0), 0.0, error="must not descend"),
+    Case("MatrixSetDiagV3", wide, sample(2, 2), 0, error="must agree"),
+    Case("MatrixBandPart", nine, 1, 0, expect=array([[1, 0, 0], [4, 5, 0], [0, 8, 9]])),
+    *[Case("MatrixBandPart", wide, *band) for band in [(-1, 0), (0, -1), (-1, -1), (3, 1)]],
+    Case("MatrixBandPart", sample(2, 2, dtype="bool"), -1, 0),
+    Case("MatrixBandPart", sample(0, 2), 0, 0),
+    Case("MatrixBandPart", wide, 4, 0, error="at most 3"),
+]
+# fmt: on
+for align in ("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"):
+    CASES += [
+        Case("MatrixDiagV3", sample(2, 5, 3), (-2, 2), 3, 4, 0.5, align=align),
+        Case("MatrixDiagPartV3", wide, (-2, 3), 0.5, align=align),
+        Case("MatrixSetDiagV3", wide, sample(2, 2, 2), (2, 3), align=align),
+    ]
+
+singular = array([[1, 2], [2, 4]])
+
+# fmt: off
+CASES += [
+    Case("MatrixInverse", square, expect=array([[-2, 1], [1.5, -0.5]])),
+    Case("MatrixInverse", sample(0, 2, 2)),
+    Case("MatrixInverse", singular, error="not invertible"),
+    Case("MatrixInverse", wide, error="height and width"),
+    Case("MatrixSolve", square, array([[5], [11]]), expect=array([[1], [2]])),
+    Case("MatrixSolve", square, sample(2, 0)),
+    Case("MatrixSolve", singular, square, error="not invertible"),
+    Case("MatrixSolve", square, nine, error="heights"),
+    Case("Cholesky", array([[4, 99], [2, 10]]), expect=array([[2, 0], [1, 3]])),
+    Case("Cholesky", array([[[4, 0], [0, 9]], [[1, 2], [2, 1]]]), smooth=False,
+         expect=array([[[2, 0], [0, 3]], [[np.nan, 0], [np.nan, np.nan]]])),
+    Case("Cholesky", sample(0, 0)),
+]
+# fmt: on
+for dtype in ("float32", "complex128"):
+    matrices = sample(2, 3, 3, dtype=dtype) + 5 * np.eye(3, dtype=dtype)
+    CASES += [Case("Cholesky", matrices @ matrices.conj().swapaxes(1, 2))]
+    for adjoint in (False, True):
+        CASES += [
+            Case("MatrixInverse", matrices, adjoint=adjoint),
+            Case("MatrixSolve", matrices, sample(2, 3, 2, dtype=dtype), adjoint=adjoint),
+        ]

@@ -1,4 +1,4 @@
-"""Normalization, losses, recurrent cells, quantization and the ops of TensorFlow's optimiser."""
+"""Normalization, losses, recurrent cells and quantization."""
 
 import numpy as np
 
@@ -36,7 +36,6 @@ CASES = [
          expect=[array([-1, 3]).reshape(pair.shape), (3.0,), (8.0,), (3.0,), (4.0,), 0.0]),
     norm(x, *PARAMETERS, exponential_avg_factor=0.25),
     norm(x[:1, :1, :1], scale, offset, empty, empty),
-    norm(x[:0], *PARAMETERS, smooth=False),
     Case("FusedBatchNorm", x[:0], *PARAMETERS, is_training=False,
          expect=[x[:0], mean, variance, mean, variance], peer="TensorFlow gives NaN statistics"),
     norm(x, scale[:2], *PARAMETERS[1:], error="size of scale"),
@@ -61,3 +60,75 @@ for training in (False, True):
         norm(x, *PARAMETERS, op="FusedBatchNorm", is_training=training),
         norm(x.astype(np.float16), *PARAMETERS, op="FusedBatchNormV2", is_training=training),
     ]
+
+DENSE, SPARSE = "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits"
+logits = sample(2, 3)
+
+# fmt: off
+CASES += [
+    Case(DENSE, array([[1000, 0]]), array([[0, 1]]), expect=[(1000.0,), array([[1, -1]])],
+         smooth=False),
+    Case(DENSE, logits, sample(2, 3, low=0)),
+    Case(DENSE, logits[:1], sample(2, 3, low=0)),
+    Case(DENSE, logits[:, :1], sample(1, 3, low=0)),
+    Case(DENSE, logits.astype("float16"), np.eye(2, 3, dtype="float16")),
+    Case(DENSE, logits[:0], logits[:0]),
+    Case(DENSE, logits[0], logits[0], error="rank 2"),
+    Case(SPARSE, array([[0, 0]]), (1,), expect=[array([np.log(2)]), array([[0.5, -0.5]])]),
+    Case(SPARSE, logits, array([2, 0], "int64")),
+    Case(SPARSE, logits[:0], array([], "int32")),
+    *[Case(SPARSE, logits, (0, label), error=r"\[0, 3\)") for label in (-1, 3)],
+    Case(SPARSE, logits, (0,), error="rows"),
+    Case(SPARSE, logits[:, :0], (0, 0), error="one class"),
+]
+# fmt: on
+
+steps = sample(4, 2, 3)
+CELL = [sample(*shape, seed=i) for i, shape in enumerate([(2, 5), (2, 5), (8, 20), *[(5,)] * 3])]
+CELL.append(sample(20))
+
+
+def defined_steps(tf, length, *inputs, **attrs):
+    """Past the length, TensorFlow defines only the two states."""
+    live = tf.range(len(steps), dtype="int64")[:, None, None] < length
+    return [tf.where(live, y, 0.0) for y in raw(tf, "BlockLSTM", length, *inputs, **attrs)]
+
+
+for attrs in ({}, {"use_peephole": True, "cell_clip": 0.4}, {"forget_bias": 0.0, "cell_clip": -1}):
+    CASES += [
+        Case("LSTMBlockCell", steps[0], *CELL, **attrs),
+        Case("BlockLSTM", np.int64(4), steps, *CELL, **attrs),
+    ]
+half, zero = array([[0.5]]), array([[0]])
+blank = zero, zero + 8, zero, np.zeros((2, 4), "float32"), *[zero[0]] * 3, np.zeros(4, "float32")
+stepped = [half, zero + 3, half, half, zero, np.tanh(zero + 3), np.tanh(zero + 3) / 2]
+
+# fmt: off
+CASES += [
+    Case("LSTMBlockCell", *blank, forget_bias=0.0, expect=stepped),
+    Case("BlockLSTM", np.int64(1), np.zeros((2, 1, 1), "float32"), *blank[1:], forget_bias=0.0,
+         expect=[np.stack([y, zero]) for y in stepped], peer="TensorFlow leaves the tail unset"),
+    *[Case("BlockLSTM", np.int64(n), steps, *CELL, peer=defined_steps) for n in (0, 3)],
+    Case("BlockLSTM", np.int64(5), steps, *CELL, error=r"in \[0, 4\]", peer="TensorFlow may abort"),
+    Case("LSTMBlockCell", sample(2, 4), *CELL, error="rows of w"),
+]
+# fmt: on
+
+values = sample(4, 6, low=-8, high=8)
+WHOLE, BETWEEN = "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxArgs"
+
+# fmt: off
+CASES += [
+    # The range moves to [0, 3], so that zero is a level.
+    Case(BETWEEN, (-1.0, 0.4, 1.5, 9.0), min=-0.25, max=2.75, num_bits=2, smooth=False,
+         expect=(0.0, 0.0, 2.0, 3.0)),
+    Case(BETWEEN, values, smooth=False),
+    Case(BETWEEN, values, min=1.0, max=1.0, error="less than max"),
+    Case(BETWEEN, values, num_bits=1, error="num_bits"),
+    *[Case(WHOLE, values, *limits, num_bits=bits, narrow_range=narrow, smooth=False)
+      for limits in [(-3.0, 5.0), (1.0, 4.0), (-4.0, -1.0), (-1.0, 1.0), (0.0, 0.0)]
+      for bits, narrow in [(8, False), (4, True)]],
+    Case(WHOLE, values, (0.0, 1.0), 2.0, error="rank 0"),
+    Case(f"{WHOLE}PerChannel", values, sample(6, high=0), sample(6, low=1, high=5), smooth=False),
+]
+# fmt: on

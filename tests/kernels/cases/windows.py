@@ -188,3 +188,14 @@ CASES += [
     *[Case("MaxPoolWithArgmax", x, **HALVING, include_batch_in_index=b) for b in (False, True)],
 ]
 # fmt: on
+
+# fmt: off
+CASES += [
+    Case("Dilation2D", grid, array([[[9], [0]], [[0], [0]]]), **VALID, rates=ONES,
+         expect=image([[10, 11], [13, 14]])),
+    Case("Dilation2D", x, sample(3, 2, 4), strides=[1, 2, 1, 1], rates=TWOS, padding="SAME"),
+    Case("Dilation2D", image([[1]]), sample(2, 2, 1), **SAME, rates=TWOS),
+    Case("Dilation2D", x.astype("int32"), sample(2, 2, 4, dtype="int32"), **SAME, rates=ONES),
+    Case("Dilation2D", x, sample(2, 2, 3), **SAME, rates=ONES, error="channels"),
+]
+# fmt: on

@@ -1,0 +1,135 @@
+"""Crops, patches and colour spaces of images."""
+
+from typing import Any, Literal
+
+from ...schemas.dtypes import FLOAT32, FLOATS, INDICES, INT64, PLAIN, REALS
+from ...schemas.shapes import Spec, merge_dim
+from ..attributes import Ints
+from ..convolve import chunks, patches
+from ..definition import Array, ArrayModule, Host
+from ..registry import op
+from ..rules import as_ints, common_dtype, product, require, with_least_rank, with_rank
+from ..windows import read_window, spatial
+from .elementwise import per_element
+from .indices import check_range, refuse
+from .resizing import known_size
+
+
+def _crops_shape(image: Spec, boxes: Spec, box_ind: Spec, crop_size: Spec, **_: Any) -> Spec:
+    common_dtype(REALS, image, what="an image")
+    common_dtype(frozenset({FLOAT32}), boxes, what="boxes")
+    common_dtype(INDICES, box_ind, what="box_ind")
+    height, width, channels = with_rank(image, 4, "image")[1:]
+    require(0 not in (height, width), f"image must have pixels, got {image}")
+    size = known_size(crop_size, "crop_size")
+    if boxes.size == box_ind.size == 0:
+        return Spec(FLOAT32, (0, *size, channels))
+    count, corners = with_rank(boxes, 2, "boxes")
+    require(corners in (4, None), f"boxes must have 4 columns, got {boxes}")
+    count = merge_dim(
+        count, with_rank(box_ind, 1, "box_ind")[0], "the lengths of boxes and box_ind"
+    )
+    return Spec(FLOAT32, (count, *size, channels))
+
+
+def _samples(xp: ArrayModule, ends: Array, size: int, count: int) -> tuple[Array, Array]:
+    """For each box, `count` places along an axis of the image, and which of them lie outside it.
+    Those are moved to 0."""
+    start, end = ends[:, :1], ends[:, 1:]
+    if count == 1:
+        places = (start + end) * 0.5 * (size - 1)
+    else:
+        step = (end - start) * (size - 1) / (count - 1)
+        places = start * (size - 1) + xp.arange(count, dtype=FLOAT32) * step
+    inside = (places >= 0) & (places <= size - 1)
+    return xp.where(inside, places, 0), ~inside
+
+
+def _read_between(xp: ArrayModule, image: Array, which: Array, y: Array, x: Array) -> Array:
+    def along(places: Array, read: Any) -> Array:
+        below = xp.floor(places)
+        first = read(below.astype(INT64)).astype(FLOAT32, copy=False)
+        second = read(xp.ceil(places).astype(INT64)).astype(FLOAT32, copy=False)
+        return first + (second - first) * (places - below)[..., None]
+
+    return along(y, lambda rows: along(x, lambda columns: image[which, rows, columns]))
+
+
+@op("CropAndResize", infer=_crops_shape, flops=per_element(16))
+def crop_and_resize(
+    xp: ArrayModule,
+    image: Array,
+    boxes: Array,
+    box_ind: Array,
+    crop_size: Host,
+    *,
+    method: Literal["bilinear", "nearest"] = "bilinear",
+    extrapolation_value: float = 0,
+) -> Array:
+    height, width = as_ints(crop_size)
+    crops = xp.empty((box_ind.size, height, width, image.shape[3]), FLOAT32)
+    if not box_ind.size:
+        return crops
+    require(len(image) > 0, "there are boxes, but no image to cut them from")
+    check_range(xp, box_ind, len(image), "box_ind")
+    refuse(xp, ~xp.isfinite(boxes), boxes, "boxes", "is not finite")
+    for (part,) in chunks([len(crops)], max(4 * crops[0].nbytes, 1)):
+        y, above = _samples(xp, boxes[part, 0::2], image.shape[1], height)
+        x, beside = _samples(xp, boxes[part, 1::2], image.shape[2], width)
+        which, y, x = box_ind[part, None, None], y[:, :, None], x[:, None, :]
+        if method == "nearest":
+            values = image[which, (y + 0.5).astype(INT64), (x + 0.5).astype(INT64)].astype(FLOAT32)
+        else:
+            values = _read_between(xp, image, which, y, x)
+        outside = above[:, :, None, None] | beside[:, None, :, None]
+        crops[part] = xp.where(outside, extrapolation_value, values)
+    return crops
+
+
+def _patches_shape(images: Spec, *, ksizes: Ints, strides: Ints, rates: Ints, padding: Any) -> Spec:
+    batch, *sizes, channels = with_rank(images, 4, "images")
+    taps = spatial(ksizes, "NHWC", "ksizes")
+    outputs = read_window(strides, padding, dilations=rates).output_sizes(tuple(sizes), taps)
+    return Spec(common_dtype(PLAIN, images), (batch, *outputs, product([*taps, channels])))
+
+
+@op("ExtractImagePatches", infer=_patches_shape)
+def extract_patches(
+    xp: ArrayModule,
+    images: Array,
+    *,
+    ksizes: Ints,
+    strides: Ints,
+    rates: Ints,
+    padding: Literal["SAME", "VALID"],
+) -> Array:
+    sweeps = read_window(strides, padding, dilations=rates).sweeps(images.shape[1:3], ksizes[1:3])
+    shape = (len(images), *[s.outputs for s in sweeps], ksizes[1] * ksizes[2] * images.shape[3])
+    if 0 in shape:
+        return xp.empty(shape, images.dtype)
+    return patches(xp, images, sweeps).copy().reshape(shape)
+
+
+def _colours_shape(images: Spec) -> Spec:
+    shape = with_least_rank(images, 1, "images")
+    require(not shape or shape[-1] in (3, None), f"images must have 3 channels, got {images}")
+    return Spec(common_dtype(FLOATS, images), shape and (*shape[:-1], 3))
+
+
+@op("RGBToHSV", infer=_colours_shape, flops=per_element(8), widen=True)
+def rgb_to_hsv(xp: ArrayModule, images: Array) -> Array:
+    red, green, blue = images[..., :1], images[..., 1:2], images[..., 2:]
+    value = xp.maximum(xp.maximum(red, green), blue)
+    chroma = value - xp.minimum(xp.minimum(red, green), blue)
+    sixth = 1 / chroma / 6
+    hue = xp.where(green == value, sixth * (blue - red) + 2 / 6, sixth * (red - green) + 4 / 6)
+    hue = xp.where(chroma > 0, xp.where(red == value, sixth * (green - blue), hue), 0)
+    saturation = xp.where(value > 0, chroma / value, 0)
+    return xp.concatenate([xp.where(hue < 0, hue + 1, hue), saturation, value], axis=-1)
+
+
+@op("HSVToRGB", infer=_colours_shape, flops=per_element(8), widen=True)
+def hsv_to_rgb(xp: ArrayModule, images: Array) -> Array:
+    sixths, saturation, value = images[..., :1] * 6, images[..., 1:2], images[..., 2:]
+    ramps = [xp.abs(sixths - 3) - 1, 2 - xp.abs(sixths - 2), 2 - xp.abs(sixths - 4)]
+    return (1 - saturation + saturation * xp.concatenate(ramps, axis=-1).clip(0, 1)) * value

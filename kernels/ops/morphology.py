@@ -1,0 +1,40 @@
+"""Greyscale dilation: a convolution in which sums are maxima and products are sums."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...schemas.dtypes import FLOATS, REALS
+from ...schemas.shapes import Spec, merge_dim, show_shape
+from ..attributes import Ints
+from ..convolve import overlaps
+from ..definition import Array, ArrayModule
+from ..registry import op
+from ..rules import common_dtype, require, with_rank
+from ..windows import Implicit, read_window
+
+
+def _dilated_shape(x: Spec, w: Spec, *, strides: Ints, rates: Ints, padding: Implicit) -> Spec:
+    images, taps = with_rank(x, 4, "the input"), with_rank(w, 3, "the filter")
+    require(0 not in taps[:2], f"the filter must not be empty, got shape {show_shape(taps)}")
+    channels = merge_dim(images[3], taps[2], "the channels of input and filter")
+    sizes = read_window(strides, padding, dilations=rates).output_sizes(images[1:3], taps[:2])
+    return Spec(common_dtype(REALS, x, w), (images[0], *sizes, channels))
+
+
+def _flops(inputs: Sequence[Spec], outputs: Sequence[Spec], **_: Any) -> float:
+    w = inputs[1]
+    return 2 * outputs[0].least_size * Spec(w.dtype, w.shape and w.shape[:2]).least_size
+
+
+@op("Dilation2D", infer=_dilated_shape, flops=_flops, widen=True)
+def dilate(
+    xp: ArrayModule, x: Array, filter: Array, *, strides: Ints, rates: Ints, padding: Implicit
+) -> Array:
+    sweeps = read_window(strides, padding, dilations=rates).sweeps(x.shape[1:], filter.shape)
+    least = np.finfo(x.dtype).min if x.dtype in FLOATS else np.iinfo(x.dtype).min
+    y = xp.full((len(x), *[sweep.outputs for sweep in sweeps], x.shape[3]), least, x.dtype)
+    for tap, outputs, inputs in overlaps(sweeps) if y.size else ():
+        xp.maximum(y[outputs], x[inputs] + filter[tap], out=y[outputs])
+    return y

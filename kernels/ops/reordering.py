@@ -1,0 +1,86 @@
+"""Reversing and rolling."""
+
+from ...schemas.dtypes import INDICES, TENSORS
+from ...schemas.shapes import Spec, merge, merge_dim
+from ..builder import Applied, Sym
+from ..definition import Array, ArrayModule, Host
+from ..registry import op
+from ..rules import (
+    as_ints,
+    common_dtype,
+    known_ints,
+    normal_axis,
+    require,
+    with_least_rank,
+    with_rank,
+)
+from .indices import check_range, undone_by
+
+
+def _known_axes(x: Spec, axis: Spec) -> list[int]:
+    axes = known_ints(axis, "axis") or ()
+    return [] if x.shape is None else [normal_axis(a, len(x.shape)) for a in axes]
+
+
+def _reverse_shape(x: Spec, axis: Spec) -> Spec:
+    axes = _known_axes(x, axis)
+    require(len(set(axes)) == len(axes), "an axis may be reversed only once")
+    return Spec(common_dtype(TENSORS, x), x.shape)
+
+
+@op("ReverseV2", infer=_reverse_shape, gradient=undone_by("ReverseV2"), view=True)
+def reverse(xp: ArrayModule, x: Array, axis: Host) -> Array:
+    index = [slice(None)] * x.ndim
+    for position in as_ints(axis):
+        index[position] = slice(None, None, -1)
+    return x[(*index, ...)]
+
+
+def _reverse_sequence_shape(x: Spec, lengths: Spec, *, seq_dim: int, batch_dim: int) -> Spec:
+    common_dtype(INDICES, lengths, what="seq_lengths")
+    (count,) = with_rank(lengths, 1, "seq_lengths")
+    require(
+        seq_dim != batch_dim and min(seq_dim, batch_dim) >= 0,
+        f"seq_dim and batch_dim must differ and not be negative, got {seq_dim} and {batch_dim}",
+    )
+    if x.shape is not None:
+        normal_axis(seq_dim, len(x.shape), "seq_dim")
+        batch = x.shape[normal_axis(batch_dim, len(x.shape), "batch_dim")]
+        merge_dim(count, batch, "the length of seq_lengths and the batch size")
+    return Spec(common_dtype(TENSORS, x), x.shape)
+
+
+@op("ReverseSequence", infer=_reverse_sequence_shape, gradient=undone_by("ReverseSequence"))
+def reverse_sequence(
+    xp: ArrayModule, x: Array, seq_lengths: Array, *, seq_dim: int, batch_dim: int = 0
+) -> Array:
+    check_range(xp, seq_lengths, x.shape[seq_dim] + 1, "seq_lengths")
+    if not x.size:
+        return x
+    axes, steps, lengths = (batch_dim, seq_dim), xp.arange(x.shape[seq_dim]), seq_lengths[:, None]
+    sources = xp.where(steps < lengths, lengths - 1 - steps, steps)
+    return xp.moveaxis(
+        xp.moveaxis(x, axes, (0, 1))[xp.arange(len(lengths))[:, None], sources], (0, 1), axes
+    )
+
+
+def _roll_shape(x: Spec, shift: Spec, axis: Spec) -> Spec:
+    known_ints(shift, "shift")
+    _known_axes(x, axis)
+    merge(shift.shape, axis.shape, "the shapes of shift and axis")
+    return Spec(common_dtype(TENSORS, x), with_least_rank(x, 1, "the input"))
+
+
+def _roll_gradient(op: Applied, grad: Sym) -> Sym:
+    return op.g.op("Roll", grad, -op.inputs[1], op.inputs[2])
+
+
+@op("Roll", infer=_roll_shape, gradient=_roll_gradient)
+def roll(xp: ArrayModule, x: Array, shift: Host, axis: Host) -> Array:
+    totals = [0] * x.ndim
+    for distance, position in zip(as_ints(shift), as_ints(axis)):
+        totals[position] += distance
+    for position, size in enumerate(x.shape):
+        if size and totals[position] % size:
+            x = xp.roll(x, totals[position] % size, position)
+    return x

@@ -1,0 +1,53 @@
+"""Running sums and products along an axis."""
+
+from ...schemas.dtypes import INT64, NUMBERS
+from ...schemas.shapes import Spec
+from ..builder import Applied, Sym
+from ..definition import Array, ArrayModule, GradientRule, Host
+from ..registry import op
+from ..rules import as_int, common_dtype, known_int, normal_axis
+from .elementwise import conjugate
+
+
+def _scan_shape(x: Spec, axis: Spec, **_: bool) -> Spec:
+    position = known_int(axis, "axis")
+    if x.shape is not None and position is not None:
+        normal_axis(position, len(x.shape))
+    return Spec(common_dtype(NUMBERS, x), x.shape)
+
+
+def _scan(name: str, method: str, identity: int, gradient: GradientRule) -> None:
+    @op(name, infer=_scan_shape, gradient=gradient, widen=True)
+    def kernel(
+        xp: ArrayModule, x: Array, axis: Host, *, exclusive: bool = False, reverse: bool = False
+    ) -> Array:
+        position, result = as_int(axis), xp.empty(x.shape, x.dtype)
+        source, target = x.swapaxes(position, -1), result.swapaxes(position, -1)
+        if reverse:
+            source, target = source[..., ::-1], target[..., ::-1]
+        if exclusive:
+            target[..., :1] = identity
+            source, target = source[..., :-1], target[..., 1:]
+        if target.size:
+            getattr(xp, method)(source, axis=-1, dtype=x.dtype, out=target)
+        return result
+
+
+def _sum_gradient(op: Applied, grad: Sym) -> Sym:
+    exclusive, reverse = op.attrs["exclusive"], op.attrs["reverse"]
+    return op.g.op("Cumsum", grad, op.inputs[1], exclusive=exclusive, reverse=not reverse)
+
+
+def _product_gradient(op: Applied, grad: Sym) -> Sym:
+    """Each product without the element in question, found without dividing by a zero."""
+    g, (x, axis) = op.g, op.inputs
+    is_zero = g.op("Equal", x, 0)
+    zeros_so_far = g.op("Cumsum", is_zero.cast(INT64), axis, reverse=op.attrs["reverse"])
+    first_zero = is_zero & g.op("Equal", zeros_so_far, 1)
+    without_it = g.op("Cumprod", g.where(first_zero, 1, x), axis, **op.attrs)
+    at_zero, elsewhere = (_sum_gradient(op, grad * conjugate(y)) for y in (without_it, *op.outputs))
+    return g.where(first_zero, at_zero, elsewhere / conjugate(g.where(is_zero, 1, x)))
+
+
+_scan("Cumsum", "cumsum", 0, _sum_gradient)
+_scan("Cumprod", "cumprod", 1, _product_gradient)

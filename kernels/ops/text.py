@@ -1,0 +1,88 @@
+"""What the string ops share: mapping over a tensor of strings, and counting their memory."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...schemas.dtypes import INT64, STRING, STRINGS, DType
+from ...schemas.shapes import NDArray, Spec
+from ..context import checkpoint, current
+from ..definition import ShapeRule
+from ..rules import common_dtype, with_rank
+
+# A bytes object's header, and the pointers to it from a list and an array.
+_STRING_OVERHEAD = 56
+_BETWEEN_CHECKPOINTS = 4096
+
+# Array operations' worth of work for each string that Python visits.
+PER_STRING = 2000
+ON_TEXT: Any = {
+    "variable_time": True,
+    "flops": lambda inputs, outputs, **_: PER_STRING * sum(x.least_size for x in inputs),
+}
+
+
+def from_strings(dtype: DType) -> ShapeRule:
+    """The rule of an op that makes one `dtype` value of each string."""
+
+    def infer(x: Spec, **_: Any) -> Spec:
+        common_dtype(STRINGS, x)
+        return Spec(dtype, x.shape)
+
+    return infer
+
+
+def require_one_string(spec: Spec, what: str) -> None:
+    common_dtype(STRINGS, spec, what=what)
+    with_rank(spec, 0, what)
+
+
+def check_text_memory(count: int, nbytes: int) -> None:
+    """For a kernel to call before it makes `count` strings that hold `nbytes` in all."""
+    current.run.check_memory(count * _STRING_OVERHEAD + nbytes)
+
+
+def total_length(strings: Iterable[bytes]) -> int:
+    return sum(map(len, strings))
+
+
+def vector(items: Sequence[Any], dtype: DType = STRING) -> NDArray:
+    return np.fromiter(items, dtype, len(items))
+
+
+def map_items(function: Callable[[Any], Any], x: NDArray, dtype: DType = STRING) -> NDArray:
+    """Apply a function to each element, as a Python value."""
+    flat, result = np.ravel(x), np.empty(x.size, dtype)
+    for start in range(0, x.size, _BETWEEN_CHECKPOINTS):
+        checkpoint()
+        part = slice(start, start + _BETWEEN_CHECKPOINTS)
+        result[part] = np.fromiter(map(function, flat[part].tolist()), dtype)
+    return result.reshape(x.shape)
+
+
+def join_rows(rows: NDArray, separator: bytes) -> NDArray:
+    count, width = rows.shape
+    check_text_memory(count, total_length(rows.flat) + count * max(width - 1, 0) * len(separator))
+    return map_items(separator.join, vector(rows.tolist()))
+
+
+def row_splits(lengths: Sequence[int] | NDArray) -> NDArray:
+    """Where each of some rows starts when they are laid end to end, and where the last ends."""
+    splits = np.zeros(len(lengths) + 1, INT64)
+    np.cumsum(lengths, dtype=INT64, out=splits[1:])
+    return splits
+
+
+def sparse_layout(lengths: Sequence[int] | NDArray) -> tuple[NDArray, NDArray]:
+    """The indices and dense shape of a sparse matrix whose rows are filled from the left."""
+    counts, splits = np.asarray(lengths, INT64), row_splits(lengths)
+    indices = np.empty((splits[-1], 2), INT64)
+    indices[:, 0] = rows = np.arange(len(counts)).repeat(counts)
+    indices[:, 1] = np.arange(splits[-1]) - splits[rows]
+    return indices, np.array([len(counts), counts.max(initial=0)], INT64)
+
+
+def sparse_specs(dtype: DType, rank: int | None = 2) -> list[Spec]:
+    """The indices, values and dense shape of a sparse tensor."""
+    return [Spec(INT64, (None, rank)), Spec(dtype, (None,)), Spec(INT64, (rank,))]
