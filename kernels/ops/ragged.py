@@ -27,7 +27,7 @@ from ..definition import Array, ArrayModule, Host
 from ..registry import op
 from ..rules import as_ints, common_dtype, known_ints, require, with_least_rank, with_rank
 from .gathering import take
-from .indices import check_range, size_along
+from .indices import size_along
 from .searching import index_dtype
 
 Partition: TypeAlias = Literal["FIRST_DIM_SIZE", "VALUE_ROWIDS", "ROW_SPLITS"]

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...schemas.dtypes import (
     BOOL,
+    COMPLEXES,
     FLOAT32,
     FLOAT64,
     FLOATS,
@@ -20,7 +21,6 @@ from ...schemas.dtypes import (
     REALS,
     STRING,
     TENSORS,
-    COMPLEXES,
     DType,
 )
 from ...schemas.shapes import Spec, merge_dim, show_shape

@@ -2,9 +2,7 @@
 
 import math
 
-import numpy as np
-
-from ...schemas.dtypes import BOOL, INDICES, INT64, NUMBERS, TENSORS
+from ...schemas.dtypes import BOOL, INDICES, INT64, TENSORS
 from ...schemas.shapes import Shape, Spec, check_rank, merge_dim, show_shape
 from ..attributes import Ints
 from ..autodiff import no_gradient, sum_to_shape
@@ -13,8 +11,7 @@ from ..context import check_memory
 from ..definition import Array, ArrayModule, Host
 from ..registry import composite, op
 from ..rules import as_ints, common_dtype, known_ints, known_shape, require, with_rank
-from .elementwise import conjugate
-from .indices import assign_rows, check_range, flat_rows, refuse, size_along
+from .indices import assign_rows, check_range, flat_rows, refuse
 
 _ONLY_INT64 = frozenset({INT64})
 
