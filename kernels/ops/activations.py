@@ -107,7 +107,7 @@ def rsqrt_grad(g: Builder, y: Sym, grad: Sym) -> Sym:
     return -0.5 * grad * conjugate(y * y * y)
 
 
-@composite("ReciprocalGrad")
+@composite("ReciprocalGrad", "InvGrad")
 def reciprocal_grad(g: Builder, y: Sym, grad: Sym) -> Sym:
     return -grad * conjugate(y * y)
 

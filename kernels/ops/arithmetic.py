@@ -5,7 +5,7 @@ from functools import reduce
 from typing import Any, Literal
 
 from ...schemas.dtypes import BOOLS, FLOATS, INEXACT, NUMBERS, REALS, TENSORS
-from ...schemas.shapes import Spec, merge, merge_dim
+from ...schemas.shapes import Shape, Spec, merge, merge_dim
 from ..builder import Applied, Builder, Sym
 from ..definition import Array, ArrayModule
 from ..registry import composite, op
@@ -36,6 +36,11 @@ def add_n(xp: ArrayModule, *terms: Array) -> Array:
     return reduce(xp.add, terms)
 
 
+@composite("AccumulateNV2")
+def accumulate(g: Builder, *terms: Sym, shape: Shape = None) -> Sym:
+    return g.op("EnsureShape", g.op("AddN", *terms), shape=shape)
+
+
 def _unless_zero(g: Builder, guard: Sym, result: Sym) -> Sym:
     return g.where(g.op("Equal", guard, 0), 0, result)
 
@@ -58,6 +63,11 @@ def divide_no_nan(g: Builder, x: Sym, y: Sym) -> Sym:
 @composite("Xlogy", infer=broadcasting(INEXACT))
 def x_log_y(g: Builder, x: Sym, y: Sym) -> Sym:
     return _unless_zero(g, x, x * g.op("Log", _or_one(g, x, y)))
+
+
+@composite("Xlog1py", infer=broadcasting(INEXACT))
+def x_log1p_y(g: Builder, x: Sym, y: Sym) -> Sym:
+    return _unless_zero(g, x, x * g.op("Log1p", _or_one(g, x, y)))
 
 
 @composite("Xdivy", infer=broadcasting(INEXACT))
@@ -144,6 +154,11 @@ def _add_bias(g: Builder, x: Sym, bias: Sym, *, data_format: Layout) -> Sym | No
 )
 def bias_add(xp: ArrayModule, x: Array, bias: Array, *, data_format: Layout = "NHWC") -> Array:
     return x + bias.reshape(bias.size, *_bias_layout(x.ndim, data_format)[1:])
+
+
+@composite("BiasAddV1")
+def bias_add_last(g: Builder, x: Sym, bias: Sym) -> Sym:
+    return g.op("BiasAdd", x, bias)
 
 
 def _bias_gradient_shape(grad: Spec, *, data_format: Layout) -> Spec:

@@ -9,7 +9,7 @@ from ...schemas.dtypes import TENSORS
 from ...schemas.shapes import Dim, Dims, Spec, check_rank
 from ..attributes import Ints
 from ..builder import Builder, Sym
-from ..definition import Array, ArrayModule, GradientRule, Host
+from ..definition import Array, ArrayModule, Host
 from ..registry import composite, op
 from ..rules import as_ints, common_dtype, known_ints, product, require, with_least_rank, with_rank
 from .arithmetic import Layout

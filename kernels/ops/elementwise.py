@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from ...schemas.dtypes import COMPLEXES, DType
+from ...schemas.dtypes import COMPLEXES, FLOAT32, HALVES, DType
 from ...schemas.shapes import Spec, broadcast
 from ..autodiff import no_gradient, sum_to_shape
 from ..builder import Applied, Sym
@@ -33,6 +33,11 @@ def per_element(flops: float) -> FlopRule:
 
 def conjugate(x: Sym) -> Sym:
     return x.g.op("Conj", x) if x.dtype in COMPLEXES else x
+
+
+def widened(x: Sym) -> Sym:
+    """A 16-bit float as float32, where rounding each step of an expansion would lose too much."""
+    return x.cast(FLOAT32) if x.dtype in HALVES else x
 
 
 def by_slopes(slopes: Callable[..., Any]) -> GradientRule:

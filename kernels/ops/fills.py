@@ -84,7 +84,7 @@ def _range_shape(start: Spec, limit: Spec, delta: Spec) -> Spec:
     return Spec(dtype, (None if any(v is None for v in values) else _range_length(*values),))
 
 
-@op("Range", infer=_range_shape, gradient=no_gradient)
+@op("Range", infer=_range_shape)
 def range_(xp: ArrayModule, start: Host, limit: Host, delta: Host) -> Array:
     steps = xp.arange(_range_length(start, limit, delta)).astype(start.dtype)
     return (steps * delta.item() + start.item()).astype(start.dtype, copy=False)

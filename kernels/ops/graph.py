@@ -57,6 +57,11 @@ def placeholder_with_default(
     return default
 
 
+@composite("GuaranteeConst", "DeepCopy")
+def same_value(g: Builder, x: Sym) -> Sym:
+    return x
+
+
 @composite("StopGradient", gradient=no_gradient)
 def stop_gradient(g: Builder, x: Sym) -> Sym:
     return x

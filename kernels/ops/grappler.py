@@ -1,5 +1,5 @@
-"""Fused ops that TensorFlow's optimiser, Grappler, leaves in files. Each comes apart again, so that
-this executor's own fusion sees the pieces."""
+"""Fused ops that Grappler and TensorFlow's other optimisers leave in files. Each comes apart again,
+so that this executor's own fusion sees the pieces."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,8 @@ from ..attributes import Ints
 from ..builder import Builder, Sym
 from ..registry import composite
 from ..rules import common_dtype, require
-from ..windows import Format, Padding
+from ..windows import Format, Implicit, Padding
+from .padding import Mirror
 
 Names = tuple[str, ...]
 
@@ -94,6 +95,38 @@ def _define_fused_convolution(name: str) -> None:
 
 _define_fused_convolution("Conv2D")
 _define_fused_convolution("DepthwiseConv2dNative")
+
+
+@composite("FusedPadConv2D", host_inputs=(1,))
+def pad_and_convolve(
+    g: Builder,
+    x: Sym,
+    paddings: Sym,
+    filter: Sym,
+    *,
+    mode: Mirror,
+    strides: Ints,
+    padding: Implicit,
+) -> Sym:
+    padded = g.op("MirrorPad", x, paddings, mode=mode)
+    return g.op("Conv2D", padded, filter, strides=strides, padding=padding)
+
+
+@composite("FusedResizeAndPadConv2D", host_inputs=(1, 2))
+def resize_pad_and_convolve(
+    g: Builder,
+    x: Sym,
+    size: Sym,
+    paddings: Sym,
+    filter: Sym,
+    *,
+    mode: Mirror,
+    strides: Ints,
+    padding: Implicit,
+    resize_align_corners: bool = False,
+) -> Sym:
+    x = g.op("ResizeBilinear", x, size, align_corners=resize_align_corners).cast(x.dtype)
+    return g.op("FusedPadConv2D", x, paddings, filter, mode=mode, strides=strides, padding=padding)
 
 
 @composite("_FusedBatchNormEx")

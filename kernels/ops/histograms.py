@@ -8,7 +8,7 @@ from ..definition import Array, ArrayModule, Host
 from ..registry import op
 from ..rules import as_int, as_ints, common_dtype, known_int, require, with_rank
 from .indices import check_range, combine_rows, refuse
-from .ragged import row_count, rows_of_values
+from .row_splits import row_count, rows_of_values
 from .sparse import sparse_shape
 
 

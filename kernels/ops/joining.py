@@ -23,7 +23,6 @@ from ..rules import (
     known_ints,
     known_shape,
     normal_axis,
-    product,
     require,
     with_rank,
 )
@@ -233,42 +232,3 @@ def split_v(
 ) -> list[Array]:
     position = axis.item() % x.ndim
     return [x[cut] for cut in _cuts(position, x.shape[position], as_ints(size_splits))]
-
-
-def _tile_shape(x: Spec, multiples: Spec) -> Spec:
-    dtype, counts = common_dtype(TENSORS, x), known_shape(multiples, "multiples")
-    with_rank(multiples, 1, "multiples")
-    if counts is None:
-        return Spec(dtype, None if x.shape is None else (None,) * len(x.shape))
-    shape = with_rank(x, len(counts), f"with {len(counts)} multiples, the input")
-    return Spec(dtype, tuple(map(product, zip(shape, counts))))
-
-
-def _skip_tile(g: Builder, x: Sym, multiples: Sym) -> Sym | None:
-    once = x.shape is not None and known_shape(multiples.spec) == (1,) * len(x.shape)
-    return x if once else None
-
-
-def _tile_gradient(op: Applied, grad: Sym) -> Sym:
-    g, (x, multiples) = op.g, op.inputs
-    pairs = g.op("Pack", multiples, g.shape(x, multiples.dtype), axis=1)
-    copies = g.op("Reshape", grad, g.op("Reshape", pairs, [-1]))
-    return g.op("Sum", copies, g.op("Range", 0, g.op("Size", pairs), 2))
-
-
-@lru_cache(maxsize=256)
-def _tiling(shape: Ints, counts: Ints) -> tuple[Ints, Ints, Ints]:
-    """The tiled shape; then the input's and the output's, with an axis for each repetition."""
-    pairs = [pair for n, count in zip(shape, counts) for pair in ((1, count), (n, n))]
-    pairs = [pair for pair in pairs if pair != (1, 1)]
-    tiled = tuple(n * count for n, count in zip(shape, counts))
-    return tiled, tuple(source for source, _ in pairs), tuple(target for _, target in pairs)
-
-
-@op("Tile", infer=_tile_shape, expand=_skip_tile, gradient=_tile_gradient)
-def tile(xp: ArrayModule, x: Array, multiples: Host) -> Array:
-    shape, source, target = _tiling(x.shape, tuple(multiples.tolist()))
-    tiled = xp.empty(shape, x.dtype)
-    if tiled.size:
-        tiled.reshape(target)[...] = x.reshape(source)
-    return tiled

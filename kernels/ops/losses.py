@@ -5,7 +5,7 @@ from ...schemas.shapes import Spec, broadcast, merge_dim
 from ..builder import Builder, Sym
 from ..registry import composite
 from ..rules import common_dtype, require, with_rank
-from .normalization import widened
+from .elementwise import widened
 
 
 def _dense_shape(logits: Spec, labels: Spec) -> list[Spec]:

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ...schemas.dtypes import FLOATS, REALS
+from ...schemas.dtypes import FLOATS, INT64, REALS
 from ...schemas.shapes import Spec, merge_dim, show_shape
 from ..attributes import Ints
+from ..builder import Applied, Sym
+from ..context import check_memory
 from ..convolve import overlaps
 from ..definition import Array, ArrayModule
 from ..registry import op
@@ -28,7 +30,16 @@ def _flops(inputs: Sequence[Spec], outputs: Sequence[Spec], **_: Any) -> float:
     return 2 * outputs[0].least_size * Spec(w.dtype, w.shape and w.shape[:2]).least_size
 
 
-@op("Dilation2D", infer=_dilated_shape, flops=_flops, widen=True)
+def _gradient(op: Applied, grad: Sym) -> list[Sym]:
+    g, positions = op.g, op.g.ops("_DilationPeaks", *op.inputs, *op.outputs, **op.attrs)
+    sums = [
+        g.op("UnsortedSegmentSum", grad, at, g.op("Size", x, out_type=INT64))
+        for at, x in zip(positions, op.inputs)
+    ]
+    return [g.op("Reshape", flat, g.shape(x)) for flat, x in zip(sums, op.inputs)]
+
+
+@op("Dilation2D", infer=_dilated_shape, flops=_flops, gradient=_gradient, widen=True)
 def dilate(
     xp: ArrayModule, x: Array, filter: Array, *, strides: Ints, rates: Ints, padding: Implicit
 ) -> Array:
@@ -38,3 +49,31 @@ def dilate(
     for tap, outputs, inputs in overlaps(sweeps) if y.size else ():
         xp.maximum(y[outputs], x[inputs] + filter[tap], out=y[outputs])
     return y
+
+
+@op(
+    "_DilationPeaks",
+    infer=lambda x, w, y, **_: [Spec(INT64, y.shape)] * 2,
+    flops=_flops,
+    internal=True,
+)
+def dilation_peaks(
+    xp: ArrayModule,
+    x: Array,
+    filter: Array,
+    y: Array,
+    *,
+    strides: Ints,
+    rates: Ints,
+    padding: Implicit,
+) -> list[Array]:
+    """The flat positions in `x` and `filter` of the first sum that gave each output, or -1."""
+    sweeps = read_window(strides, padding, dilations=rates).sweeps(x.shape[1:], filter.shape)
+    check_memory(x.shape, INT64)
+    in_x, in_filter = (xp.arange(v.size, dtype=INT64).reshape(v.shape) for v in (x, filter))
+    found = [xp.full(y.shape, -1, INT64) for _ in range(2)]
+    for tap, outputs, inputs in overlaps(sweeps) if y.size else ():
+        wins = (x[inputs] + filter[tap] == y[outputs]) & (found[0][outputs] < 0)
+        for positions, source in zip(found, (in_x[inputs], in_filter[tap])):
+            positions[outputs] = xp.where(wins, source, positions[outputs])
+    return found

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...schemas.dtypes import FLOAT32, FLOATS, HALVES, INT64
+from ...schemas.dtypes import FLOATS, INT64
 from ...schemas.shapes import Dim, Spec, merge, merge_dim
 from ..builder import Builder, Sym
 from ..definition import Array, ArrayModule
@@ -14,12 +14,8 @@ from ..pool import reduce_along
 from ..registry import composite, op
 from ..rules import common_dtype, require, with_rank
 from ..windows import Format, Sweep
+from .elementwise import widened
 from .layouts import image_dims, move_channels_back, move_channels_last
-
-
-def widened(x: Sym) -> Sym:
-    """A 16-bit float as float32, where rounding each step of an expansion would lose too much."""
-    return x.cast(FLOAT32) if x.dtype in HALVES else x
 
 
 def _channels(x: Spec, data_format: Format, **vectors: Spec) -> Dim:
@@ -150,6 +146,23 @@ def batch_norm_gradient(
         grad = grad - shift - normal * slope
     dx = (grad * (scale * inverse_deviation)).cast(dtype)
     return [move_channels_back(dx, data_format), *sums, *[g.constant(np.zeros(0), stored)] * 2]
+
+
+@composite("BatchNormWithGlobalNormalization")
+def oldest_batch_norm(
+    g: Builder,
+    x: Sym,
+    mean: Sym,
+    variance: Sym,
+    beta: Sym,
+    gamma: Sym,
+    *,
+    variance_epsilon: float,
+    scale_after_normalization: bool,
+) -> Sym:
+    scale = gamma if scale_after_normalization else g.op("OnesLike", gamma)
+    inputs = x, scale, beta, mean, variance
+    return g.op("FusedBatchNormV3", *inputs, epsilon=variance_epsilon, is_training=False)
 
 
 def _neighbours_shape(x: Spec, *, radius: int) -> Spec:

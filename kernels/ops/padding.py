@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from ...schemas.dtypes import INDICES, NUMBERS, TENSORS
 from ...schemas.shapes import Dim, Shape, Spec, check_rank, merge_dim

@@ -1,18 +1,17 @@
-"""Maximum and average pooling, and their gradient ops."""
+"""Maximum and average pooling."""
 
 import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ...schemas.dtypes import FLOATS, INDICES, INT64, REALS, DType, dtype_name
+from ...schemas.dtypes import FLOATS, REALS, DType
 from ...schemas.shapes import Spec, merge
 from ..attributes import Ints
-from ..autodiff import no_gradient
 from ..builder import Builder, Sym
 from ..definition import Array, ArrayModule, Host
-from ..pool import peak_positions, per_covered, pool, spread
-from ..registry import composite, op
+from ..pool import per_covered, pool, spread
+from ..registry import op
 from ..rules import as_ints, common_dtype, known_ints, known_shape, require, with_rank
 from ..windows import (
     CHANNELS_LAST,
@@ -72,7 +71,7 @@ def _channel_window(ksize: Ints, strides: Ints, data_format: Format, **_: Any) -
     return size if size > 1 and set(others) == {1} and ksize == strides else 1
 
 
-def _pooled(dtypes: frozenset[DType], rank: int, x: Spec, **attrs: Any) -> Spec:
+def pooled(dtypes: frozenset[DType], rank: int, x: Spec, **attrs: Any) -> Spec:
     dtype, data_format = common_dtype(dtypes, x), attrs["data_format"]
     batch, *sizes, channels = image_dims(x, rank, data_format)
     window, taps = _read_pool(**attrs)
@@ -82,19 +81,19 @@ def _pooled(dtypes: frozenset[DType], rank: int, x: Spec, **attrs: Any) -> Spec:
 
 def _max_pooled(rank: int, x: Spec, **attrs: Any) -> Spec:
     if (joined := _channel_window(**attrs)) == 1:
-        return _pooled(REALS, rank, x, **attrs)
+        return pooled(REALS, rank, x, **attrs)
     *others, channels = image_dims(x, rank, attrs["data_format"])
     require((channels or 0) % joined == 0, f"{channels} channels do not pool evenly by {joined}")
     dims = (*others, channels and channels // joined)
     return Spec(common_dtype(REALS, x), from_channels_last(dims, attrs["data_format"]))
 
 
-def _check_pooled(pooled: Spec, *others: Spec) -> None:
+def check_pooled(output: Spec, *others: Spec) -> None:
     for other in others:
-        merge(pooled.shape, other.shape, "the shapes of the pooled output and its gradient")
+        merge(output.shape, other.shape, "the shapes of the pooled output and its gradient")
 
 
-def _flops(inputs: Sequence[Spec], outputs: Sequence[Spec], *, ksize: Ints, **_: Any) -> float:
+def pool_flops(inputs: Sequence[Spec], outputs: Sequence[Spec], *, ksize: Ints, **_: Any) -> float:
     sizes = inputs[-1].least_size, outputs[0].least_size
     return max(sizes) + min(sizes) * math.prod(ksize)
 
@@ -122,7 +121,7 @@ def _define_max_pool(name: str, rank: int) -> None:
         infer=partial(_max_pooled, rank),
         expand=partial(_expand_max_pool, name),
         gradient=lambda op, grad: op.g.op(f"{name}Grad", *op.inputs, *op.outputs, grad, **op.attrs),
-        flops=_flops,
+        flops=pool_flops,
         widen=True,
     )
     def max_pool(
@@ -143,40 +142,16 @@ def _define_max_pool(name: str, rank: int) -> None:
             y = pool(xp, images, sweeps, "max")
         return move_channels_back(y, data_format)
 
-    def gradient_shape(x: Spec, y: Spec, grad: Spec, **attrs: Any) -> Spec:
-        _check_pooled(_pooled(REALS, rank, x, **attrs), y, grad)
-        return Spec(common_dtype(REALS, x, y, grad), with_rank(x, rank, "the input"))
-
-    @composite(f"{name}Grad", infer=gradient_shape)
-    def max_pool_gradient(
-        g: Builder,
-        x: Sym,
-        y: Sym,
-        grad: Sym,
-        *,
-        ksize: Ints,
-        strides: Ints,
-        padding: Padding,
-        explicit_paddings: Ints = (),
-        data_format: Format = last,
-    ) -> Sym:
-        attrs = {"ksize": ksize, "strides": strides, "padding": padding}
-        attrs |= {"explicit_paddings": explicit_paddings, "data_format": data_format}
-        x, grad = move_channels_last(x, data_format), move_channels_last(grad, data_format)
-        positions = g.op("_PeakPositions", x, **channels_last_attributes(attrs))
-        flat = g.op("UnsortedSegmentSum", grad, positions, g.op("Size", x, out_type=INT64))
-        return move_channels_back(g.op("Reshape", flat, g.shape(x)), data_format)
-
 
 def _define_average_pool(name: str, rank: int) -> None:
     last, adjoint = CHANNELS_LAST[rank], f"{name}Grad"
 
     @op(
         name,
-        infer=partial(_pooled, FLOATS, rank),
+        infer=partial(pooled, FLOATS, rank),
         expand=partial(_in_channels_last, name),
         gradient=lambda op, grad: op.g.op(adjoint, op.g.shape(op.inputs[0]), grad, **op.attrs),
-        flops=_flops,
+        flops=pool_flops,
         widen=True,
     )
     def average_pool(
@@ -194,7 +169,7 @@ def _define_average_pool(name: str, rank: int) -> None:
 
     def gradient_shape(sizes: Spec, grad: Spec, **attrs: Any) -> Spec:
         x = Spec(grad.dtype, known_shape(sizes, "the input's shape"))
-        _check_pooled(_pooled(FLOATS, rank, x, **attrs), grad)
+        check_pooled(pooled(FLOATS, rank, x, **attrs), grad)
         return Spec(x.dtype, with_rank(x, rank, "the input"))
 
     @op(
@@ -202,7 +177,7 @@ def _define_average_pool(name: str, rank: int) -> None:
         infer=gradient_shape,
         expand=partial(_in_channels_last, adjoint),
         gradient=lambda op, grad: [None, op.g.op(name, grad, **op.attrs)],
-        flops=_flops,
+        flops=pool_flops,
         widen=True,
     )
     def average_pool_gradient(
@@ -226,52 +201,6 @@ _define_average_pool("AvgPool", 4)
 _define_average_pool("AvgPool3D", 5)
 
 
-def _peaks_shape(x: Spec, **attrs: Any) -> Spec:
-    return Spec(INT64, _pooled(REALS, len(attrs["data_format"]), x, **attrs).shape)
-
-
-@op(
-    "_PeakPositions",
-    infer=_peaks_shape,
-    flops=_flops,
-    gradient=no_gradient,
-    widen=True,
-    internal=True,
-)
-def peaks(
-    xp: ArrayModule,
-    x: Array,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: Padding,
-    explicit_paddings: Ints = (),
-    data_format: Format = "NHWC",
-) -> Array:
-    sweeps = pool_sweeps(x.shape, ksize, strides, padding, data_format, explicit_paddings)
-    return peak_positions(xp, x, sweeps)
-
-
-@composite("MaxPoolWithArgmax")
-def max_pool_with_argmax(
-    g: Builder,
-    x: Sym,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: Implicit,
-    Targmax: DType = INT64,
-    include_batch_in_index: bool = False,
-) -> list[Sym]:
-    require(Targmax in INDICES, f"Targmax must be int32 or int64, got {dtype_name(Targmax)}")
-    attrs = {"ksize": ksize, "strides": strides, "padding": padding}
-    positions = g.op("_PeakPositions", x, **attrs)
-    if not include_batch_in_index:
-        sizes = g.where(g.constant([False, True, True, True]), g.shape(x, INT64), 1)
-        positions = positions % g.op("Prod", sizes, 0)
-    return [g.op("MaxPool", x, **attrs), positions.cast(Targmax)]
-
-
 def _window_inputs(ksize: Spec, strides: Spec) -> dict[str, Ints] | None:
     sizes, steps = known_ints(ksize, "ksize"), known_ints(strides, "strides")
     return None if sizes is None or steps is None else {"ksize": sizes, "strides": steps}
@@ -280,7 +209,7 @@ def _window_inputs(ksize: Spec, strides: Spec) -> dict[str, Ints] | None:
 def _fed_window_shape(x: Spec, ksize: Spec, strides: Spec, **attrs: Any) -> Spec:
     if (window := _window_inputs(ksize, strides)) is None:
         return Spec(common_dtype(REALS, x), (None,) * 4)
-    return _pooled(REALS, 4, x, **window, **attrs)
+    return pooled(REALS, 4, x, **window, **attrs)
 
 
 def _expand_fed_window(g: Builder, x: Sym, ksize: Sym, strides: Sym, **attrs: Any) -> Sym | None:

@@ -10,7 +10,7 @@ from ..builder import Applied, Builder, Sym
 from ..definition import Array, ArrayModule
 from ..registry import composite, op
 from ..rules import common_dtype, require, with_least_rank, with_rank
-from .elementwise import conjugate
+from .elementwise import conjugate, widened
 
 
 def _matrix_dims(x: Dims | None, flipped: bool) -> tuple[Dim, Dim]:
@@ -154,3 +154,18 @@ def _cross_gradient(op: Applied, grad: Sym) -> list[Sym]:
 @op("Cross", infer=_cross_shape, gradient=_cross_gradient, widen=True)
 def cross(xp: ArrayModule, a: Array, b: Array) -> Array:
     return xp.cross(a, b)
+
+
+@composite("SparseMatMul")
+def matmul_with_hints(
+    g: Builder,
+    a: Sym,
+    b: Sym,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+) -> Sym:
+    """A product of dense matrices, which may have many zeros."""
+    return g.op("MatMul", widened(a), widened(b), transpose_a=transpose_a, transpose_b=transpose_b)

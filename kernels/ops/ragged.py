@@ -7,7 +7,6 @@ from functools import reduce
 from typing import Literal, TypeAlias
 
 from ...schemas.dtypes import FLOAT32, FLOAT64, INDICES, INT64, TENSORS, UINT64, DType
-from ...schemas.errors import TooLarge
 from ...schemas.shapes import (
     Dim,
     Shape,
@@ -20,51 +19,18 @@ from ...schemas.shapes import (
     parse_shape,
     show_shape,
 )
-from ..autodiff import no_gradient, sum_to_shape
-from ..builder import Applied, Sym
+from ..autodiff import sum_to_shape
+from ..builder import Applied, Builder, Sym
 from ..context import check_memory
 from ..definition import Array, ArrayModule, Host
-from ..registry import op
+from ..registry import composite, op
 from ..rules import as_ints, common_dtype, known_ints, require, with_least_rank, with_rank
 from .gathering import take
 from .indices import size_along
+from .row_splits import lay_out, row_count, row_lengths
 from .searching import index_dtype
 
 Partition: TypeAlias = Literal["FIRST_DIM_SIZE", "VALUE_ROWIDS", "ROW_SPLITS"]
-
-
-def row_count(splits: Spec) -> Dim:
-    common_dtype(INDICES, splits, what="row splits")
-    (length,) = with_rank(splits, 1, "row splits")
-    require(length != 0, "row splits must not be empty")
-    return None if length is None else length - 1
-
-
-def _row_lengths(splits: Array, count: int) -> Array:
-    """Sizes that follow depend on these, so bad splits are refused at once on every device."""
-    first, last = int(splits[0]), int(splits[-1])
-    require(
-        (first, last) == (0, count), f"row splits must run from 0 to {count}, got {first} to {last}"
-    )
-    require(not (splits[1:] < splits[:-1]).any(), "row splits must not decrease")
-    return splits[1:] - splits[:-1]
-
-
-def rows_of_values(xp: ArrayModule, splits: Array, count: int) -> Array:
-    """The row of each of the `count` values that `splits` divides."""
-    return xp.repeat(xp.arange(len(splits) - 1), _row_lengths(splits, count))
-
-
-def _lay_out(xp: ArrayModule, lengths: Array, dtype: DType) -> tuple[Array, Array, Array]:
-    """For rows of these lengths: their splits, and the row and column of each value."""
-    total = float(lengths.sum(dtype=FLOAT64))
-    if not total < 2 ** (8 * dtype.itemsize - 1):
-        raise TooLarge(f"the rows hold {total:g} values, more than their splits can count")
-    check_memory((4, int(total)), INT64)
-    lengths = lengths.astype(INT64, copy=False)
-    splits = xp.concatenate([xp.zeros(1, INT64), xp.cumsum(lengths)])
-    rows = xp.repeat(xp.arange(len(lengths)), lengths)
-    return splits.astype(dtype, copy=False), rows, xp.arange(len(rows)) - splits[rows]
 
 
 def _range_shape(starts: Spec, limits: Spec, deltas: Spec, *, Tsplits: DType) -> list[Spec]:
@@ -78,7 +44,7 @@ def _range_shape(starts: Spec, limits: Spec, deltas: Spec, *, Tsplits: DType) ->
     return [splits, Spec(dtype, (None,))]
 
 
-@op("RaggedRange", infer=_range_shape, gradient=no_gradient, variable_time=True)
+@op("RaggedRange", infer=_range_shape, variable_time=True)
 def ragged_range(
     xp: ArrayModule, starts: Array, limits: Array, deltas: Array, *, Tsplits: DType = INT64
 ) -> list[Array]:
@@ -92,7 +58,7 @@ def ragged_range(
     else:
         lengths = xp.ceil(xp.abs((limits - starts) / deltas))
     empty = xp.where(deltas > 0, limits <= starts, limits >= starts)
-    splits, rows, columns = _lay_out(xp, xp.where(empty, 0, lengths), Tsplits)
+    splits, rows, columns = lay_out(xp, xp.where(empty, 0, lengths), Tsplits)
     return [splits, starts[rows] + columns.astype(starts.dtype) * deltas[rows]]
 
 
@@ -165,7 +131,7 @@ def _rows_and_columns(
     """Where each value lies among the `height` rows that a partition makes."""
     if kind == "ROW_SPLITS":
         merge_dim(len(partition) - 1, height, "a partition's rows and the outer one's values")
-        return _lay_out(xp, _row_lengths(partition, int(partition[-1])), INT64)[1:]
+        return lay_out(xp, row_lengths(partition, int(partition[-1])), INT64)[1:]
     require(
         not ((partition < 0) | (partition >= height)).any()
         and not (partition[1:] < partition[:-1]).any(),
@@ -237,7 +203,7 @@ def _sparse_gradient(op: Applied, _: None, grad: Sym, __: None) -> list[Sym | No
 @op("RaggedTensorToSparse", infer=_sparse_shape, gradient=_sparse_gradient)
 def ragged_to_sparse(xp: ArrayModule, *splits_then_values: Array) -> list[Array]:
     *nested, values = splits_then_values
-    levels = list(map(_row_lengths, nested, _value_counts(nested, values)))
+    levels = list(map(row_lengths, nested, _value_counts(nested, values)))
     dims = [len(levels[0]), *[int(x.max()) if len(x) else 0 for x in levels], *values.shape[1:]]
     # A dense axis is a ragged one whose rows have one length.
     for axis in range(1, values.ndim):
@@ -246,6 +212,43 @@ def ragged_to_sparse(xp: ArrayModule, *splits_then_values: Array) -> list[Array]
         )
     place = [xp.arange(dims[0])]
     for lengths in levels:
-        _, rows, columns = _lay_out(xp, lengths, INT64)
+        _, rows, columns = lay_out(xp, lengths, INT64)
         place = [*[axis[rows] for axis in place], columns]
     return [xp.stack(place, axis=1), values.reshape(-1), xp.asarray(dims, INT64)]
+
+
+def _selection_shape(*inputs: Spec, depth: int) -> list[Spec]:
+    require(len(inputs) >= 3, "expected row splits, then values, then indices")
+    *splits, values, indices = inputs
+    _check_nested(splits, values)
+    common_dtype(INDICES, indices, what="indices")
+    require(depth >= len(splits), f"OUTPUT_RAGGED_RANK must be {len(splits)} or more, got {depth}")
+    check_rank(depth)
+    with_rank(indices, depth - len(splits) + 1, "to match OUTPUT_RAGGED_RANK, indices")
+    return [*[Spec(splits[0].dtype, (None,))] * depth, Spec(INT64, (None,))]
+
+
+@op("_RaggedSelection", infer=_selection_shape, variable_time=True, internal=True)
+def select_rows(xp: ArrayModule, *inputs: Array, depth: int) -> list[Array]:
+    """The splits of the selected rows, and then the positions of their values."""
+    *nested, values, indices = inputs
+    height, dtype = len(nested[0]) - 1, nested[0].dtype
+    require(not ((indices < 0) | (indices >= height)).any(), f"indices must be in [0, {height})")
+    result = []
+    for axis in range(1, indices.ndim):
+        count = math.prod(indices.shape[:axis]) + 1
+        check_memory((count,), dtype)
+        result.append(xp.arange(count, dtype=dtype) * indices.shape[axis])
+    chosen = indices.reshape(-1)
+    for splits, count in zip(nested, _value_counts(nested, values)):
+        new_splits, rows, columns = lay_out(xp, row_lengths(splits, count)[chosen], dtype)
+        result.append(new_splits)
+        chosen = splits[chosen][rows] + columns
+    return [*result, chosen]
+
+
+@composite("RaggedGather")
+def ragged_gather(g: Builder, *inputs: Sym, OUTPUT_RAGGED_RANK: int) -> list[Sym]:
+    """The inputs are nested row splits, then values, then indices."""
+    *splits, positions = g.ops("_RaggedSelection", *inputs, depth=OUTPUT_RAGGED_RANK)
+    return [*splits, g.op("GatherV2", inputs[-2], positions, 0)]

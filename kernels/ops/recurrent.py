@@ -1,6 +1,6 @@
-"""TensorFlow's block LSTM: one step, and a whole sequence.
+"""TensorFlow's block cells: one step of an LSTM or a GRU, and an LSTM over a whole sequence.
 
-The gates lie in the order input, candidate, forget, output. A step's outputs are the input gate,
+An LSTM's gates lie in the order input, candidate, forget, output. Its outputs are the input gate,
 the cell state, the forget and output gates, the candidate, the squashed state and the hidden state.
 """
 
@@ -136,3 +136,17 @@ def lstm_sequence(
             output[time] = result
         state, hidden = results[1], results[-1]
     return outputs
+
+
+@composite("GRUBlockCell")
+def gru_cell(
+    g: Builder, x: Sym, h_prev: Sym, w_ru: Sym, w_c: Sym, b_ru: Sym, b_c: Sym
+) -> list[Sym]:
+    """The reset and update gates, the candidate and the hidden state."""
+
+    def affine(hidden: Sym, w: Sym, b: Sym) -> Sym:
+        return g.op("BiasAdd", g.op("MatMul", g.op("ConcatV2", x, hidden, 1), w), b)
+
+    reset, update = g.ops("Split", 1, g.op("Sigmoid", affine(h_prev, w_ru, b_ru)), num_split=2)
+    candidate = g.op("Tanh", affine(h_prev * reset, w_c, b_c))
+    return [reset, update, candidate, update * (h_prev - candidate) + candidate]

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...schemas.dtypes import (
     BOOLS,
+    FLOATS,
     INT64,
     INTEGERS,
     NUMBERS,
@@ -22,9 +23,9 @@ from ...schemas.shapes import Spec, show_shape
 from ..autodiff import no_gradient
 from ..builder import Applied, Builder, Sym
 from ..definition import Array, ArrayModule, GradientRule, Host
-from ..registry import op
+from ..registry import composite, op
 from ..rules import as_int, as_ints, common_dtype, known_int, normal_axis, require
-from .elementwise import conjugate
+from .elementwise import conjugate, widened
 
 Axes = tuple[int, ...]
 Reduce = Callable[[ArrayModule, Array, Axes, bool], Array]
@@ -157,3 +158,17 @@ def _position_of_extreme(name: str, method: str) -> None:
 
 _position_of_extreme("ArgMax", "argmax")
 _position_of_extreme("ArgMin", "argmin")
+
+
+@composite("L2Loss")
+def half_sum_of_squares(g: Builder, x: Sym) -> Sym:
+    common_dtype(FLOATS, x.spec)
+    return g.op("Sum", g.op("Reshape", 0.5 * x * x, [-1]), 0)
+
+
+@composite("EuclideanNorm", host_inputs=(1,))
+def euclidean_norm(g: Builder, x: Sym, axes: Sym, *, keep_dims: bool = False) -> Sym:
+    wide = widened(x)
+    return g.op("Sqrt", g.op("Sum", wide * conjugate(wide), axes, keep_dims=keep_dims)).cast(
+        x.dtype
+    )

@@ -154,6 +154,31 @@ def top_fixed_k(g: Builder, x: Sym, *, k: int, sorted: bool = True) -> list[Sym]
     return g.ops("TopKV2", x, g.constant(k, INT64), sorted=sorted)
 
 
+def _in_top_shape(predictions: Spec, targets: Spec, k: Spec) -> Spec:
+    common_dtype(FLOATS, predictions, what="predictions")
+    common_dtype(INDICES, targets, k, what="targets and k")
+    with_rank(k, 0, "k")
+    rows, count = with_rank(predictions, 2, "predictions")[0], with_rank(targets, 1, "targets")[0]
+    return Spec(BOOL, (merge_dim(rows, count, "the numbers of predictions and targets"),))
+
+
+@op("InTopKV2", infer=_in_top_shape, gradient=no_gradient, widen=True)
+def in_top_k(xp: ArrayModule, predictions: Array, targets: Array, k: Host) -> Array:
+    """Ties count as in. A target out of range, or a row that isn't finite, doesn't."""
+    if not predictions.size:
+        return xp.zeros(len(targets), BOOL)
+    valid = (targets >= 0) & (targets < predictions.shape[1])
+    scores = predictions[xp.arange(len(targets)), xp.where(valid, targets, 0)]
+    ahead = (predictions > scores[:, None]).sum(axis=1)
+    return valid & xp.isfinite(predictions).all(axis=1) & (ahead < as_int(k))
+
+
+@composite("InTopK")
+def in_top_fixed_k(g: Builder, predictions: Sym, targets: Sym, *, k: int) -> Sym:
+    common_dtype(INDICES, targets.spec, what="targets")
+    return g.op("InTopKV2", predictions, targets.cast(INT64), g.constant(k, INT64))
+
+
 def _bucketize_shape(x: Spec, *, boundaries: tuple[float, ...]) -> Spec:
     common_dtype(INDICES | {FLOAT32, FLOAT64}, x)
     require(all(a <= b for a, b in pairwise(boundaries)), "boundaries must be sorted")

@@ -8,11 +8,12 @@ import numpy as np
 from ...schemas.dtypes import INEXACT
 from ...schemas.errors import InvalidArgument
 from ...schemas.shapes import Spec, merge, merge_dim
-from ..builder import Applied, Sym
+from ..builder import Applied, Builder, Sym
 from ..context import checkpoint, fail_if
 from ..definition import Array, ArrayModule
-from ..registry import op
+from ..registry import composite, op
 from ..rules import common_dtype, with_least_rank
+from .elementwise import conjugate
 from .products import adjoint_of
 
 _SINGULAR = "the matrix is not invertible"
@@ -112,3 +113,34 @@ def _factor_or_nan(xp: ArrayModule, matrix: Array) -> Array:
         if matrix.ndim == 2:
             return xp.full_like(matrix, np.nan)
         return xp.stack([_factor_or_nan(xp, part) for part in matrix])
+
+
+@composite("MatrixTriangularSolve")
+def solve_triangular(
+    g: Builder, matrix: Sym, rhs: Sym, *, lower: bool = True, adjoint: bool = False
+) -> Sym:
+    """Unlike MatrixSolve, it broadcasts over the batch."""
+    triangle = g.op("MatrixBandPart", matrix, *((-1, 0) if lower else (0, -1)))
+    return _times(g.op("MatrixInverse", triangle, adjoint=adjoint), rhs)
+
+
+def _determinant_shape(matrix: Spec) -> Spec:
+    dtype, shape, _ = _square_shape(matrix)
+    return Spec(dtype, shape and shape[:-2])
+
+
+def _determinant_gradient(op: Applied, grad: Sym) -> Sym:
+    g, scale = op.g, grad * conjugate(op.outputs[0])
+    scale = g.op("ExpandDims", g.op("ExpandDims", scale, -1), -1)
+    return scale * g.op("MatrixInverse", op.inputs[0], adjoint=True)
+
+
+@op(
+    "MatrixDeterminant",
+    infer=_determinant_shape,
+    flops=_flops,
+    gradient=_determinant_gradient,
+    widen=True,
+)
+def determinant(xp: ArrayModule, matrix: Array) -> Array:
+    return xp.linalg.det(matrix)

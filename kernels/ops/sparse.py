@@ -2,8 +2,10 @@
 
 import math
 
-from ...schemas.dtypes import BOOL, INDICES, INT64, TENSORS
-from ...schemas.shapes import Shape, Spec, check_rank, merge_dim, show_shape
+import numpy as np
+
+from ...schemas.dtypes import BOOL, INDICES, INT64, NUMBERS, TENSORS
+from ...schemas.shapes import Shape, Spec, check_rank, merge, merge_dim, show_shape
 from ..attributes import Ints
 from ..autodiff import no_gradient, sum_to_shape
 from ..builder import Applied, Builder, Sym
@@ -11,7 +13,8 @@ from ..context import check_memory
 from ..definition import Array, ArrayModule, Host
 from ..registry import composite, op
 from ..rules import as_ints, common_dtype, known_ints, known_shape, require, with_rank
-from .indices import assign_rows, check_range, flat_rows, refuse
+from .elementwise import conjugate
+from .indices import assign_rows, check_range, flat_rows, refuse, size_along
 
 _ONLY_INT64 = frozenset({INT64})
 
@@ -163,3 +166,60 @@ def sparse_order(xp: ArrayModule, indices: Array, values: Array, dense_shape: Ho
 def sparse_reorder(g: Builder, indices: Sym, values: Sym, dense_shape: Sym) -> list[Sym]:
     order = g.op("_SparseOrder", indices, values, dense_shape)
     return [g.op("GatherV2", x, order, 0) for x in (indices, values)]
+
+
+def _window_shape(indices: Spec, shape: Spec, start: Spec, size: Spec) -> list[Spec]:
+    dims = [sparse_shape(indices, None, x) for x in (shape, start, size)]
+    merged = merge(merge(start.shape, size.shape), shape.shape, "shape, start and size")
+    rank = next((len(d) for d in dims if d is not None), None)
+    return [Spec(INT64, (None,)), Spec(INT64, (None, rank)), Spec(INT64, merged or (rank,))]
+
+
+@op("_SparseWindow", infer=_window_shape, variable_time=True, internal=True)
+def sparse_window(
+    xp: ArrayModule, indices: Array, shape: Host, start: Host, size: Host
+) -> list[Array]:
+    """Which entries lie in a slice, their coordinates there, and its shape."""
+    moved = indices - xp.asarray(start)
+    kept = xp.flatnonzero(((moved >= 0) & (moved < xp.asarray(size))).all(axis=1))
+    return [kept, moved[kept], xp.asarray(np.clip(shape - start, 0, size))]
+
+
+@composite("SparseSlice", host_inputs=(2, 3, 4))
+def sparse_slice(
+    g: Builder, indices: Sym, values: Sym, shape: Sym, start: Sym, size: Sym
+) -> list[Sym]:
+    sparse_shape(indices.spec, values.spec, shape.spec)
+    kept, moved, dims = g.ops("_SparseWindow", indices, shape, start, size)
+    return [moved, g.op("GatherV2", values, kept, 0), dims]
+
+
+def _product_shape(
+    indices: Spec, values: Spec, shape: Spec, b: Spec, *, adjoint_a: bool, adjoint_b: bool
+) -> Spec:
+    common_dtype(INDICES, indices, what="indices")
+    a = Spec(values.dtype, sparse_shape(indices._replace(dtype=INT64), values, shape))
+    rows, inner = with_rank(a, 2, "the sparse factor")[:: -1 if adjoint_a else 1]
+    other, columns = with_rank(b, 2, "the dense factor")[:: -1 if adjoint_b else 1]
+    merge_dim(inner, other, "the factors' inner sizes")
+    return Spec(common_dtype(NUMBERS, values, b), (rows, columns))
+
+
+@composite("SparseTensorDenseMatMul", infer=_product_shape, host_inputs=(2,))
+def sparse_matmul(
+    g: Builder,
+    a_indices: Sym,
+    a_values: Sym,
+    a_shape: Sym,
+    b: Sym,
+    *,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+) -> Sym:
+    rows, inner = g.ops("Unpack", a_indices, num=2, axis=1)[:: -1 if adjoint_a else 1]
+    b = g.op("ConjugateTranspose", b, (1, 0)) if adjoint_b else b
+    scales = g.op("ExpandDims", conjugate(a_values) if adjoint_a else a_values, 1)
+    height = g.op("GatherV2", a_shape, int(adjoint_a), 0)
+    shape = g.op("Pack", height, size_along(b, 1).cast(INT64))
+    terms = scales * g.op("GatherV2", b, inner, 0)
+    return g.op("ScatterNd", g.op("ExpandDims", rows, 1), terms, shape)

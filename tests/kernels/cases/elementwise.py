@@ -7,13 +7,14 @@ EDGES = array(
     [0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 6, 1e-20, 20, -20, 1e3, -1e3, INF, -INF, NAN]
 )
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
-ANYWHERE = """Abs Neg Sign Square Exp Expm1 Sin Cos Tan Atan Sinh Cosh Tanh Asinh Erf Erfc Floor Ceil
-    Round Rint IsNan IsInf IsFinite Relu Relu6 LeakyRelu Elu Selu Sigmoid Softplus Softsign""".split()
+ANYWHERE = """Abs Neg Sign Square Exp Expm1 Sin Cos Tan Atan Sinh Cosh Tanh Asinh Erf Erfc Floor
+    Ceil Round Rint IsNan IsInf IsFinite Relu Relu6 LeakyRelu Elu Selu Sigmoid Softplus
+    Softsign""".split()
 DOMAINS = dict.fromkeys(ANYWHERE, (-2, 2))
-DOMAINS |= dict.fromkeys(["Sqrt", "Rsqrt", "Reciprocal", "Inv", "Log", "Log1p"], (0.1, 4))
+DOMAINS |= dict.fromkeys(["Sqrt", "Rsqrt", "Reciprocal", "Inv", "Log", "Log1p", "Lgamma"], (0.1, 4))
 DOMAINS |= dict.fromkeys(["Asin", "Acos", "Atanh"], (-0.9, 0.9)) | {"Acosh": (1.1, 4)}
-ON_COMPLEX = """Neg Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Sin Cos Tan Sinh Cosh Tanh Sigmoid
-    Asin Acos Atan Asinh Acosh Atanh""".split()
+ON_COMPLEX = """Neg Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Sin Cos Tan Sinh Cosh Tanh
+    Sigmoid Asin Acos Atan Asinh Acosh Atanh""".split()
 
 CASES = []
 for op, (low, high) in DOMAINS.items():
@@ -25,8 +26,8 @@ for dtype in ["int8", "int32", "int64"]:
     CASES += [Case(op, x) for op in ["Abs", "Neg", "Sign", "Square", "Relu", "Relu6", "Invert"]]
 
 ARITHMETIC = """Add AddV2 Sub Mul Div RealDiv Maximum Minimum SquaredDifference Atan2 FloorDiv
-    TruncateDiv Mod FloorMod TruncateMod MulNoNan DivNoNan Xdivy Equal NotEqual Less LessEqual Greater
-    GreaterEqual""".split()
+    TruncateDiv Mod FloorMod TruncateMod MulNoNan DivNoNan Xdivy Equal NotEqual Less LessEqual
+    Greater GreaterEqual""".split()
 for op in ARITHMETIC:
     CASES += [
         Case(op, sample(2, 1, 5), sample(3, 1, low=0.3, high=2)),
@@ -38,14 +39,14 @@ for op in ["AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Less", "Equal"]:
     CASES += [Case(op, sample(9, dtype=d), sample(9, dtype=d, low=0.3)) for d in FLOATS[2:]]
 for op in ["AddV2", "Sub", "Mul", "RealDiv", "Pow", "SquaredDifference", "DivNoNan", "Equal"]:
     CASES.append(Case(op, sample(2, 3, dtype="complex64"), sample(3, dtype="complex64", low=0.3)))
-ON_INTEGERS = """AddV2 Sub Mul Div TruncateDiv FloorDiv FloorMod Maximum Minimum Less Equal BitwiseAnd
-    BitwiseOr BitwiseXor LeftShift RightShift""".split()
+ON_INTEGERS = """AddV2 Sub Mul Div TruncateDiv FloorDiv FloorMod Maximum Minimum Less Equal
+    BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift""".split()
 for dtype in ["int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"]:
     x, y = (sample(21, dtype=dtype, low=-100, high=100, seed=seed) for seed in (0, 1))
     CASES += [Case(op, x, y | 1) for op in ON_INTEGERS]
 
-GRADIENT_OPS = """ReluGrad Relu6Grad LeakyReluGrad EluGrad SeluGrad SigmoidGrad TanhGrad SoftplusGrad
-    SoftsignGrad SqrtGrad RsqrtGrad ReciprocalGrad""".split()
+GRADIENT_OPS = """ReluGrad Relu6Grad LeakyReluGrad EluGrad SeluGrad SigmoidGrad TanhGrad
+    SoftplusGrad SoftsignGrad SqrtGrad RsqrtGrad ReciprocalGrad InvGrad""".split()
 CASES += [Case(op, sample(3, 5), sample(3, 5, seed=1)) for op in GRADIENT_OPS]
 for op in ["SigmoidGrad", "TanhGrad", "SqrtGrad", "RsqrtGrad", "ReciprocalGrad"]:
     CASES.append(Case(op, sample(4, dtype="complex64"), sample(4, dtype="complex64", seed=1)))
@@ -94,6 +95,11 @@ CASES += [
     Case("Equal", flags, other_flags),
     Case("AddN", [x, y, x]),
     Case("AddN", [x]),
+    Case("AccumulateNV2", [x, y], shape=[2, 5], peer=lambda tf, terms, shape: tf.add_n(terms)),
+    Case("Xlog1py", sample(2, 3), sample(3, low=-0.8)),
+    Case("Xlog1py", (0.0, 1.0), -1.0, expect=(0.0, -INF), smooth=False),
+    Case("Lgamma", sample(20, dtype="float64", low=-6, high=40)),
+    Case("BiasAddV1", x, y[0]),
     Case("AddN", [x, x[0]], error="must agree"),
     Case("ClipByValue", x, -0.5, 1.0),
     Case("ClipByValue", x, y - 1, y + 1),

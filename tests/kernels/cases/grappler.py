@@ -37,6 +37,7 @@ def norm_plus_side(tf, x, scale, offset, mean, variance, side, **_):
 a, b, bias = sample(2, 3), sample(3, 4), sample(4)
 x, w = sample(1, 4, 5, 4), sample(2, 2, 4, 4)
 NORM = [*(sample(4, seed=seed) for seed in range(3)), sample(4, low=0.5)]
+MARGINS = (0, 0), (1, 2), (2, 0), (0, 0)
 WINDOW = {"strides": [1, 2, 1, 1], "padding": "SAME"}
 
 # fmt: off
@@ -53,6 +54,9 @@ CASES = [
     private("_FusedConv2D", x, w, NORM, **WINDOW, fused_ops=["FusedBatchNorm", "Elu"], epsilon=0.1),
     Case("_FusedDepthwiseConv2dNative", x, w[..., :1], [bias], strides=[1, 1, 1, 1], padding="SAME",
          fused_ops=["BiasAdd", "Relu6"], peer=depthwise_relu6),
+    Case("FusedPadConv2D", x, MARGINS, w, mode="REFLECT", **WINDOW),
+    *[Case("FusedResizeAndPadConv2D", x, (6, 7), MARGINS, w, mode="SYMMETRIC", **WINDOW,
+           resize_align_corners=aligned, smooth=False) for aligned in (False, True)],
     Case("_FusedBatchNormEx", x, *NORM, [x[:, ::-1]], activation_mode="Relu", is_training=False,
          peer=norm_plus_side),
     private("_UnaryOpsComposition", (-4.0, 9.0), op_names=["Abs", "Sqrt", "Neg"],

@@ -16,6 +16,8 @@ CASES = [
     Case("MatMul", sample(2, 3), sample(2, 3), error="inner sizes must agree, got 3 and 2"),
     Case("MatMul", sample(2), square, error="rank 2"),
     Case("MatMul", square, square.astype("int32"), error="one dtype"),
+    Case("SparseMatMul", sample(3, 2), sample(3, 4), transpose_a=True, b_is_sparse=True),
+    Case("SparseMatMul", sample(2, 2, dtype="bfloat16"), square),
     Case("BatchMatMul", sample(2, 2, 3), sample(2, 3, 4)),
     Case("BatchMatMul", sample(2, 2, 3), sample(1, 3, 4), error="batch shapes"),
     Case("BatchMatMulV2", np.array([[[1j]]]), np.array([[[1 + 0j]]]), adj_x=True,
@@ -146,13 +148,18 @@ CASES += [
     Case("Cholesky", array([[[4, 0], [0, 9]], [[1, 2], [2, 1]]]), smooth=False,
          expect=array([[[2, 0], [0, 3]], [[np.nan, 0], [np.nan, np.nan]]])),
     Case("Cholesky", sample(0, 0)),
+    Case("MatrixDeterminant", square, expect=-2.0),
+    *[Case("MatrixDeterminant", sample(*shape)) for shape in [(0, 2, 2), (2, 0, 0)]],
+    Case("MatrixTriangularSolve", square, array([[1], [11]]), expect=array([[1], [2]])),
 ]
 # fmt: on
 for dtype in ("float32", "complex128"):
     matrices = sample(2, 3, 3, dtype=dtype) + 5 * np.eye(3, dtype=dtype)
     CASES += [Case("Cholesky", matrices @ matrices.conj().swapaxes(1, 2))]
+    CASES += [Case("MatrixDeterminant", matrices)]
     for adjoint in (False, True):
         CASES += [
             Case("MatrixInverse", matrices, adjoint=adjoint),
             Case("MatrixSolve", matrices, sample(2, 3, 2, dtype=dtype), adjoint=adjoint),
+            Case("MatrixTriangularSolve", matrices, matrices[0], lower=adjoint, adjoint=adjoint),
         ]

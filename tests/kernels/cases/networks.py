@@ -22,7 +22,12 @@ def norm(*inputs, op="FusedBatchNormV3", **attrs):
 
 
 def norm_gradient_peer(tf, *inputs, **attrs):
-    return [*compiled("FusedBatchNormGradV3")(tf, *inputs, **attrs)[:3], empty, empty]
+    return [*compiled("FusedBatchNormGradV3")(tf, *inputs[:5], 0.0, **attrs)[:3], empty, empty]
+
+
+def oldest_norm_peer(tf, *inputs, **attrs):
+    """TensorFlow runs this op only in the files of its first years."""
+    return tf.nn.batch_norm_with_global_normalization(*inputs, **attrs)
 
 
 pair = array([1, 5]).reshape(2, 1, 1, 1)
@@ -41,6 +46,9 @@ CASES = [
     norm(x, scale[:2], *PARAMETERS[1:], error="size of scale"),
     norm(x, scale, offset, empty, empty, is_training=False, error="size of mean"),
     norm(x[0], *PARAMETERS, error="rank 4"),
+    *[Case("BatchNormWithGlobalNormalization", x, mean, variance, offset, scale,
+           variance_epsilon=0.01, scale_after_normalization=scaled, peer=oldest_norm_peer)
+      for scaled in (False, True)],
     Case("LRN", x),
     Case("LRN", sample(1, 2, 2, 9), depth_radius=2, bias=2.0, alpha=0.3, beta=0.75),
     Case("LRN", array([[[[3, 4, 0]]]]), depth_radius=1, bias=0.0,
@@ -57,6 +65,12 @@ for training in (False, True):
             Case("FusedBatchNormGradV3", *inputs, **attrs, peer=norm_gradient_peer),
         ]
     CASES += [
+        *[
+            Case(
+                op, x[::-1], x, scale, mean, variance, is_training=training, peer=norm_gradient_peer
+            )
+            for op in ["FusedBatchNormGrad", "FusedBatchNormGradV2"]
+        ],
         norm(x, *PARAMETERS, op="FusedBatchNorm", is_training=training),
         norm(x.astype(np.float16), *PARAMETERS, op="FusedBatchNormV2", is_training=training),
     ]
@@ -111,6 +125,9 @@ CASES += [
     *[Case("BlockLSTM", np.int64(n), steps, *CELL, peer=defined_steps) for n in (0, 3)],
     Case("BlockLSTM", np.int64(5), steps, *CELL, error=r"in \[0, 4\]", peer="TensorFlow may abort"),
     Case("LSTMBlockCell", sample(2, 4), *CELL, error="rows of w"),
+    Case("GRUBlockCell", steps[0], CELL[0], sample(8, 10), sample(8, 5), sample(10), sample(5)),
+    Case("GRUBlockCell", steps[0], CELL[0], sample(7, 10), sample(8, 5), sample(10), sample(5),
+         error="inner sizes"),
 ]
 # fmt: on
 

@@ -10,6 +10,7 @@ UNCHECKED = "TensorFlow checks this only when it builds a graph"
 
 CASES = [
     *[Case(op, x) for op in ["Identity", "Snapshot", "StopGradient", "ZerosLike", "OnesLike"]],
+    *[Case(op, x) for op in ["GuaranteeConst", "DeepCopy"]],
     Case("PreventGradient", x, smooth=False),
     Case("Identity", ("a", b"\xff")),
     Case("IdentityN", [x, (1, 2)]),
@@ -80,6 +81,12 @@ CASES = [
     Case("Prod", ((0.0, 2.0, 3.0), (0.0, 0.0, 5.0)), 1, smooth=False),
     Case("Sum", x, 3, error="axis must be in"),
     Case("Sum", x, (0, 0), error="must differ"),
+    Case("L2Loss", (3.0, 4.0), expect=12.5),
+    *[Case("L2Loss", value) for value in (x, nothing, 2.0, x.astype("float16"))],
+    Case("EuclideanNorm", (3.0, 4.0), 0, expect=5.0),
+    Case("EuclideanNorm", x, (0, -1), keep_dims=True),
+    Case("EuclideanNorm", sample(2, 3, dtype="complex64"), 1),
+    Case("EuclideanNorm", nothing, 0, smooth=False),
     Case("ArgMax", nothing, 0, error="empty"),
     Case("ArgMax", (1, 3, 3), 0, output_type="int32", expect=1),
 ]

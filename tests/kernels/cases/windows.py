@@ -122,6 +122,12 @@ CASES = [
     Case("DepthwiseConv2dNative", x, sample(1, 1, 2, 1), **VALID, error="channels"),
     Case("Conv2DBackpropInput", x.shape, w, sample(2, 4, 6, 3), **SAME, error="must agree"),
     Case("Conv2DBackpropFilter", x, w.shape, sample(2, 5, 6, 2), **SAME, error="must agree"),
+    Case("Conv", x, w, strides=TWOS, padding="SAME"),
+    Case("Conv", sample(3, *x.shape), w, **VALID, batch_dims=2),
+    Case("Conv", sample(1, 3, 4, 5, 2), sample(2, 2, 2, 2, 3), strides=[1] * 5, padding="VALID"),
+    Case("Conv", grid.reshape(1, 1, 3, 3), box, **VALID, data_format="CHANNELS_FIRST",
+         expect=array([[[[12, 16], [24, 28]]]]), peer="TensorFlow has it only on a GPU"),
+    Case("Conv", x, w, strides=[1, 1], padding="SAME", error="4 or 5 sizes"),
     sizes_alone := Case("Conv2DBackpropInput", (5, 6), w, sample(2, 5, 6, 3), **SAME),
     channels_first(sizes_alone, [2], 0),
 ]
