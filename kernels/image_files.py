@@ -1,6 +1,6 @@
 """Reading image files through Pillow, to the very pixels that TensorFlow's decoders give.
 
-Each reader returns `[frames, height, width, channels]`, and asks the memory budget before it decodes.
+Each reader asks the memory budget before it decodes, and gives `[frames, height, width, channels]`.
 """
 
 import io

@@ -5,9 +5,10 @@ from typing import Any, Literal
 from ...schemas.dtypes import FLOAT32, FLOATS, INDICES, INT64, PLAIN, REALS
 from ...schemas.shapes import Spec, merge_dim
 from ..attributes import Ints
+from ..builder import Builder, Sym
 from ..convolve import chunks, patches
 from ..definition import Array, ArrayModule, Host
-from ..registry import op
+from ..registry import composite, op
 from ..rules import as_ints, common_dtype, product, require, with_least_rank, with_rank
 from ..windows import read_window, spatial
 from .elementwise import per_element
@@ -133,3 +134,33 @@ def hsv_to_rgb(xp: ArrayModule, images: Array) -> Array:
     sixths, saturation, value = images[..., :1] * 6, images[..., 1:2], images[..., 2:]
     ramps = [xp.abs(sixths - 3) - 1, 2 - xp.abs(sixths - 2), 2 - xp.abs(sixths - 4)]
     return (1 - saturation + saturation * xp.concatenate(ramps, axis=-1).clip(0, 1)) * value
+
+
+def _factor(value: Sym, like: Sym, what: str) -> Sym:
+    common_dtype(FLOATS, value.spec, what=what)
+    with_rank(value.spec, 0, what)
+    with_least_rank(like.spec, 3, "images")
+    return value.cast(common_dtype(FLOATS, like.spec, what="images"))
+
+
+@composite("AdjustContrastv2")
+def adjust_contrast(g: Builder, images: Sym, contrast_factor: Sym) -> Sym:
+    factor = _factor(contrast_factor, images, "contrast_factor")
+    mean = g.op("Mean", images, [-3, -2], keep_dims=True)
+    return (images - mean) * factor + mean
+
+
+@composite("AdjustSaturation")
+def adjust_saturation(g: Builder, images: Sym, scale: Sym) -> Sym:
+    hue, saturation, value = g.ops("Unpack", g.op("RGBToHSV", images), num=3, axis=-1)
+    scaled = g.op("Minimum", g.op("Maximum", saturation * _factor(scale, images, "scale"), 0), 1)
+    return g.op("HSVToRGB", g.op("Pack", hue, scaled, value, axis=-1))
+
+
+@composite("AdjustHue")
+def adjust_hue(g: Builder, images: Sym, delta: Sym) -> Sym:
+    # Hue doesn't depend on a colour's level, but HSV can't hold one whose parts are all negative.
+    least = g.op("Min", images, -1, keep_dims=True)
+    hue, *rest = g.ops("Unpack", g.op("RGBToHSV", images - least), num=3, axis=-1)
+    turned = (hue + _factor(delta, images, "delta")) % 1
+    return g.op("HSVToRGB", g.op("Pack", turned, *rest, axis=-1)) + least

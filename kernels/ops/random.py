@@ -8,11 +8,21 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ...schemas.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, INDICES, INT64, REALS, DType
+from ...schemas.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    HALVES,
+    INDICES,
+    INT64,
+    REALS,
+    TENSORS,
+    DType,
+)
 from ...schemas.shapes import NDArray, Spec
 from ..attributes import Ints
 from ..autodiff import no_gradient
-from ..context import current
+from ..context import check_memory, current
 from ..definition import Array, ArrayModule, Host
 from ..registry import op
 from ..rules import as_int, as_ints, common_dtype, known_int, known_shape, require, with_rank
@@ -39,11 +49,12 @@ def _drawn_shape(shape: Spec, dtype: DType) -> Spec:
     return Spec(dtype, known_shape(shape))
 
 
-def _distribution(name: str, draw: Draw) -> None:
-    def infer(shape: Spec, *, dtype: DType, **_: Any) -> Spec:
-        return _drawn_shape(shape, common_dtype(FLOATS, Spec(dtype), what="dtype"))
+def floats_shape(shape: Spec, *, dtype: DType, **_: Any) -> Spec:
+    return _drawn_shape(shape, common_dtype(FLOATS, Spec(dtype), what="dtype"))
 
-    @op(name, infer=infer, **_RANDOM)
+
+def _distribution(name: str, draw: Draw) -> None:
+    @op(name, infer=floats_shape, **_RANDOM)
     def kernel(
         xp: ArrayModule,
         shape: Host,
@@ -88,7 +99,7 @@ _distribution("RandomStandardNormal", _normal)
 _distribution("TruncatedNormal", _truncated_normal)
 
 
-def _integers_shape(shape: Spec, minval: Spec, maxval: Spec, **_: Any) -> Spec:
+def integers_shape(shape: Spec, minval: Spec, maxval: Spec, **_: Any) -> Spec:
     result = _drawn_shape(shape, common_dtype(INDICES, minval, maxval, what="minval and maxval"))
     low, high = known_int(minval, "minval"), known_int(maxval, "maxval")
     if result.size and low is not None and high is not None:
@@ -96,7 +107,7 @@ def _integers_shape(shape: Spec, minval: Spec, maxval: Spec, **_: Any) -> Spec:
     return result
 
 
-@op("RandomUniformInt", infer=_integers_shape, **_RANDOM)
+@op("RandomUniformInt", infer=integers_shape, **_RANDOM)
 def uniform_integers(
     xp: ArrayModule,
     shape: Host,
@@ -113,7 +124,7 @@ def uniform_integers(
     return generator.integers(as_int(minval), as_int(maxval), dims, minval.dtype)
 
 
-def _multinomial_shape(logits: Spec, num_samples: Spec, *, output_dtype: DType, **_: Any) -> Spec:
+def multinomial_shape(logits: Spec, num_samples: Spec, *, output_dtype: DType, **_: Any) -> Spec:
     common_dtype(REALS, logits, what="logits")
     batch, classes = with_rank(logits, 2, "logits")
     require(classes != 0, "logits must have a class or more, got none")
@@ -122,7 +133,21 @@ def _multinomial_shape(logits: Spec, num_samples: Spec, *, output_dtype: DType, 
     return Spec(common_dtype(INDICES, Spec(output_dtype), what="output_dtype"), (batch, count))
 
 
-@op("Multinomial", infer=_multinomial_shape, widen=True, **_RANDOM)
+def classes_drawn(xp: ArrayModule, logits: Array, draws: Array) -> Array:
+    """The class that each uniform draw picks. As in TensorFlow, a class whose logit isn't finite is
+    never picked, and a row of only those gives the number of classes."""
+    batch, classes = logits.shape
+    check_memory((4, logits.size + draws.size), FLOAT64)
+    finite = xp.where(xp.isfinite(logits), logits.astype(FLOAT64), -np.inf)
+    levels = xp.exp(finite - finite.max(axis=1, keepdims=True)).cumsum(axis=1)
+    levels = xp.where(xp.isnan(levels), 0, levels / levels[:, -1:])
+    # Row r's levels are moved to [r, r + 1], so that one search serves every row.
+    rows = xp.arange(batch).reshape(batch, 1)
+    moved = xp.minimum(draws + rows, xp.nextafter(rows + 1.0, 0))
+    return xp.searchsorted((levels + rows).ravel(), moved, side="right") - rows * classes
+
+
+@op("Multinomial", infer=multinomial_shape, widen=True, **_RANDOM)
 def multinomial(
     xp: ArrayModule,
     logits: Array,
@@ -133,15 +158,20 @@ def multinomial(
     seed2: int = 0,
     shared_name: str = "",
 ) -> Array:
-    """As in TensorFlow, a class whose logit isn't finite is never drawn, and a row of only those
-    gives the number of classes."""
-    batch, classes = logits.shape
-    finite = xp.where(xp.isfinite(logits), logits.astype(FLOAT64), -np.inf)
-    weights = xp.exp(finite - finite.max(axis=1, keepdims=True))
-    levels = weights.cumsum(axis=1)
-    levels = xp.where(xp.isnan(levels), 0, levels / levels[:, -1:])
-    # Row r's levels are moved to [r, r + 1], so that one search serves every row.
-    rows = xp.arange(batch).reshape(batch, 1)
-    draws = _generator(xp, seed, seed2, shared_name).random((batch, as_int(num_samples)), FLOAT64)
-    places = xp.searchsorted((levels + rows).ravel(), draws + rows, side="right")
-    return (places - rows * classes).astype(output_dtype, copy=False)
+    dims = len(logits), as_int(num_samples)
+    draws = _generator(xp, seed, seed2, shared_name).random(dims, FLOAT64)
+    return classes_drawn(xp, logits, draws).astype(output_dtype, copy=False)
+
+
+def _shuffle_shape(value: Spec, **_: Any) -> Spec:
+    return Spec(common_dtype(TENSORS, value), value.shape)
+
+
+@op("RandomShuffle", infer=_shuffle_shape, stateful=True, flops=per_element(TRANSCENDENTAL))
+def shuffle(
+    xp: ArrayModule, value: Array, *, seed: int = 0, seed2: int = 0, shared_name: str = ""
+) -> Array:
+    if not (value.ndim and value.size):
+        return value
+    check_memory((2, len(value)), FLOAT64)
+    return value[_generator(xp, seed, seed2, shared_name).random(len(value), FLOAT64).argsort()]

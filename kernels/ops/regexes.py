@@ -120,3 +120,13 @@ def _full_match_shape(x: Spec, *, pattern: bytes) -> Any:
 def full_match(xp: ArrayModule, x: Array, *, pattern: bytes) -> Array:
     regex = _compiled(pattern)
     return map_items(lambda text: regex.fullmatch(text) is not None, x, BOOL)
+
+
+def _fed_match_shape(x: Spec, pattern: Spec) -> Any:
+    require_one_string(pattern, "the pattern")
+    return from_strings(BOOL)(x)
+
+
+@op("RegexFullMatch", infer=_fed_match_shape, **ON_TEXT)
+def full_match_of_input(xp: ArrayModule, x: Array, pattern: Array) -> Array:
+    return full_match(xp, x, pattern=pattern.item())

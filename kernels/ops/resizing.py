@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...schemas.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, REALS
+from ...schemas.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, REALS, DType
 from ...schemas.shapes import Dims, NDArray, Spec, show_shape
 from ..builder import Applied, Builder, Sym
 from ..context import check_memory, checkpoint
@@ -88,29 +88,36 @@ def _taps(size: int, resized: int, method: Method, grid: Grid) -> Taps:
     return Taps(np.minimum(np.maximum(indices.astype(INT64), 0), size - 1), weights.astype(FLOAT32))
 
 
-def _blend(xp: ArrayModule, x: Array, taps: Taps, axis: int, method: Method) -> Array:
-    indices = xp.asarray(taps.indices)
-    if method == "nearest":
-        return x.take(indices[0], axis)
-    dtype = x.dtype if x.dtype in FLOATS else FLOAT32
-    # Spread over the channels, or NumPy's inner loop would be three elements long.
-    weights = xp.asarray(taps.weights)
-    weights = weights[..., None, None] if axis == 1 else weights[..., None].repeat(x.shape[3], 2)
+def _spread_weights(xp: ArrayModule, weights: NDArray, x: Array, axis: int) -> Array:
+    # Repeated over the channels, or NumPy's inner loop would be three elements long.
+    column = xp.asarray(weights)[:, None]
+    return column[..., None] if axis == 1 else column.repeat(x.shape[3], 1)
 
-    def tap(t: int) -> Array:
-        return x.take(indices[t], axis).astype(dtype, copy=False)
 
-    if method == "bilinear":
-        # In this form a flat region keeps its value exactly.
-        first, result = tap(0), tap(1)
-        result -= first
-        result *= weights[1]
-        result += first
-        return result
-    result = tap(0) * weights[0]
-    for t in range(1, len(indices)):
+def weighted_sum(xp: ArrayModule, x: Array, taps: Taps, axis: int, dtype: DType) -> Array:
+    def term(t: int) -> Array:
         checkpoint()
-        result += tap(t) * weights[t]
+        values = x.take(xp.asarray(taps.indices[t]), axis).astype(dtype, copy=False)
+        values *= _spread_weights(xp, taps.weights[t], x, axis)
+        return values
+
+    result = term(0)
+    for t in range(1, len(taps.indices)):
+        result += term(t)
+    return result
+
+
+def _blend(xp: ArrayModule, x: Array, taps: Taps, axis: int, method: Method) -> Array:
+    if method == "nearest":
+        return x.take(xp.asarray(taps.indices[0]), axis)
+    dtype = x.dtype if x.dtype in FLOATS else FLOAT32
+    if method != "bilinear":
+        return weighted_sum(xp, x, taps, axis, dtype)
+    # In this form a flat region keeps its value exactly.
+    first, result = (x.take(xp.asarray(i), axis).astype(dtype, copy=False) for i in taps.indices)
+    result -= first
+    result *= _spread_weights(xp, taps.weights[1], x, axis)
+    result += first
     return result
 
 

@@ -1,5 +1,6 @@
 """Ops that turn strings into numbers and bytes, and back."""
 
+import base64
 import binascii
 import math
 from typing import Any, Literal
@@ -30,10 +31,10 @@ from ...schemas.dtypes import (
 )
 from ...schemas.errors import InvalidArgument, brief
 from ...schemas.shapes import Spec
-from ..definition import Array, ArrayModule
+from ..definition import Array, ArrayModule, Host
 from ..registry import op
-from ..rules import common_dtype, require
-from .text import ON_TEXT, check_text_memory, from_strings, map_items
+from ..rules import as_int, common_dtype, known_int, require
+from .text import ON_TEXT, check_text_memory, from_strings, map_items, total_length
 
 _MAX_WIDTH = 1_000_000
 _PARSED = INDICES | {UINT32, UINT64, FLOAT32, FLOAT64}
@@ -140,6 +141,12 @@ def decode_base64(xp: ArrayModule, x: Array) -> Array:
     return map_items(_from_base64, x)
 
 
+@op("EncodeBase64", infer=from_strings(STRING), **ON_TEXT)
+def encode_base64(xp: ArrayModule, x: Array, *, pad: bool = False) -> Array:
+    check_text_memory(x.size, total_length(x.flat) * 4 // 3)
+    return map_items(lambda s: base64.urlsafe_b64encode(s).rstrip(b"" if pad else b"="), x)
+
+
 def _raw_shape(x: Spec, *, out_type: DType, little_endian: bool) -> Spec:
     common_dtype(STRINGS, x)
     common_dtype(PLAIN, Spec(out_type), what="out_type")
@@ -158,3 +165,24 @@ def decode_raw(xp: ArrayModule, x: Array, *, out_type: DType, little_endian: boo
     if not little_endian:
         raw = raw.reshape(-1, real_dtype(out_type).itemsize)[:, ::-1].ravel()
     return (raw != 0 if out_type == BOOL else raw.view(out_type)).reshape(*x.shape, count)
+
+
+def _padded_raw_shape(x: Spec, fixed_length: Spec, *, out_type: DType, little_endian: bool) -> Spec:
+    shape = _raw_shape(x, out_type=out_type, little_endian=little_endian).shape
+    length = known_int(fixed_length, "fixed_length")
+    require(
+        length is None or (length > 0 and length % out_type.itemsize == 0),
+        f"fixed_length must be a positive multiple of {out_type.itemsize}, got {length}",
+    )
+    return Spec(out_type, shape and (*shape[:-1], length and length // out_type.itemsize))
+
+
+@op("DecodePaddedRaw", infer=_padded_raw_shape, **ON_TEXT)
+def decode_padded_raw(
+    xp: ArrayModule, x: Array, fixed_length: Host, *, out_type: DType, little_endian: bool = True
+) -> Array:
+    length = as_int(fixed_length)
+    check_text_memory(x.size, 2 * x.size * length)
+    padded = map_items(lambda s: s[:length].ljust(length, b"\0"), x)
+    values = decode_raw(xp, padded, out_type=out_type, little_endian=little_endian)
+    return values.reshape(*x.shape, length // out_type.itemsize)

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Callable
 from functools import reduce
-from itertools import chain, pairwise
-from typing import Any, Literal
+from itertools import chain
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ...schemas.dtypes import INDICES, INT32, STRING, STRINGS
-from ...schemas.shapes import Spec, merge
-from ..attributes import Ints
-from ..context import checkpoint
+from ...schemas.dtypes import INDICES, INT32, INT64, STRING, STRINGS, UINT8
+from ...schemas.errors import InvalidArgument, brief
+from ...schemas.shapes import Spec, broadcast, merge
 from ..definition import Array, ArrayModule, Host
 from ..registry import op
-from ..rules import as_ints, common_dtype, require, with_rank
+from ..rules import as_int, as_ints, common_dtype, known_int, require, with_rank
+from .indices import check_range, trailing_shape
 from .reductions import reduced_shape
 from .text import (
     ON_TEXT,
@@ -23,16 +23,16 @@ from .text import (
     join_rows,
     map_items,
     require_one_string,
-    row_splits,
     sparse_layout,
     sparse_specs,
     total_length,
     vector,
 )
 
+Unit: TypeAlias = Literal["BYTE", "UTF8_CHAR"]
+
 _WHITESPACE = b" \t\n\v\f\r"
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
-_TOKENS_BETWEEN_CHECKPOINTS = 1 << 16
 
 
 def _change_of_case(
@@ -55,7 +55,7 @@ def strip(xp: ArrayModule, x: Array) -> Array:
 
 
 @op("StringLength", infer=from_strings(INT32), **ON_TEXT)
-def length(xp: ArrayModule, x: Array, *, unit: Literal["BYTE", "UTF8_CHAR"] = "BYTE") -> Array:
+def length(xp: ArrayModule, x: Array, *, unit: Unit = "BYTE") -> Array:
     if unit == "BYTE":
         return map_items(len, x, INT32)
     return map_items(lambda s: len(s.translate(None, _CONTINUATION_BYTES)), x, INT32)
@@ -93,6 +93,28 @@ def reduce_join(
     rows = x.transpose(kept + joined).reshape(count, width)
     shape = reduced_shape(Spec.of(x), Spec.of(axes), keep_dims)
     return join_rows(rows, separator).reshape(shape)
+
+
+def _segment_join_shape(x: Spec, ids: Spec, num_segments: Spec, *, separator: bytes) -> Spec:
+    common_dtype(INDICES, ids, what="segment_ids")
+    count, rest = known_int(num_segments, "num_segments"), trailing_shape(x, ids, "segment_ids")
+    require(count is None or count >= 0, f"num_segments must not be negative, got {count}")
+    return Spec(common_dtype(STRINGS, x), None if rest is None else (count, *rest))
+
+
+@op("UnsortedSegmentJoin", infer=_segment_join_shape, **ON_TEXT)
+def segment_join(
+    xp: ArrayModule, x: Array, segment_ids: Array, num_segments: Host, *, separator: bytes = b""
+) -> Array:
+    count, rest = as_int(num_segments), x.shape[segment_ids.ndim :]
+    check_range(xp, segment_ids, count, "segment_ids")
+    width = math.prod(rest)
+    check_text_memory(2 * count * width + x.size, total_length(x.flat) + x.size * len(separator))
+    groups: list[list[bytes]] = [[] for _ in range(count * width)]
+    targets = segment_ids.reshape(-1, 1).astype(INT64) * width + np.arange(width if x.size else 0)
+    for target, text in zip(targets.ravel().tolist(), x.flat):
+        groups[target].append(text)
+    return map_items(separator.join, vector(groups)).reshape(count, *rest)
 
 
 def _split_shape(x: Spec, separator: Spec, **_: Any) -> list[Spec]:
@@ -142,67 +164,32 @@ def split_at_separator(xp: ArrayModule, x: Array, sep: Array, *, maxsplit: int =
     return _tokens(x, split, separator[:1] or _WHITESPACE)
 
 
-def _ngrams_shape(data: Spec, splits: Spec, *, ngram_widths: Ints, **_: Any) -> list[Spec]:
-    with_rank(data, 1, "data")
-    require(
-        min(ngram_widths, default=1) > 0,
-        f"ngram_widths must be positive, got {min(ngram_widths, default=1)}",
-    )
-    dtype = common_dtype(INDICES, splits, what="data_splits")
-    return [
-        Spec(common_dtype(STRINGS, data), (None,)),
-        Spec(dtype, with_rank(splits, 1, "data_splits")),
-    ]
+def _substring_shape(x: Spec, pos: Spec, length: Spec, *, unit: Unit) -> Spec:
+    common_dtype(INDICES, pos, length, what="pos and len")
+    places = merge(pos.shape, length.shape, "the shapes of pos and len")
+    return Spec(common_dtype(STRINGS, x), broadcast(x.shape, places))
 
 
-@op("StringNGrams", infer=_ngrams_shape, **ON_TEXT)
-def ngrams(
-    xp: ArrayModule,
-    data: Array,
-    data_splits: Array,
-    *,
-    separator: bytes,
-    ngram_widths: Ints,
-    left_pad: bytes,
-    right_pad: bytes,
-    pad_width: int,
-    preserve_short_sequences: bool,
-) -> list[Array]:
-    splits = data_splits.tolist()
-    require(
-        not splits or (splits[0] == 0 and splits[-1] == len(data) and splits == sorted(splits)),
-        f"data_splits must rise from 0 to the number of tokens, {len(data)}",
-    )
-    if not (splits and len(data)):
-        return [vector([]), np.zeros_like(data_splits)]
-    grams: list[bytes] = []
-    made_bytes = 0
+def _substring(unit: Unit, text: bytes, pos: int, length: int) -> bytes:
+    bounds: Any = range(len(text) + 1)
+    if unit == "UTF8_CHAR" and not text.isascii():
+        later_starts = np.flatnonzero(np.frombuffer(text, UINT8)[1:] >> 6 != 2) + 1
+        bounds = np.concatenate([[0], later_starts, [len(text)]])
+    count = len(bounds) - 1
+    if not -count <= pos <= count:
+        raise InvalidArgument(f"pos must be in [{-count}, {count}] for {brief(text)}, got {pos}")
+    start = pos + count if pos < 0 else pos
+    if length < 0:
+        length = count if unit == "BYTE" else 0
+    return text[bounds[start] : bounds[min(start + length, count)]]
 
-    def add_grams(tokens: list[bytes], width: int) -> None:
-        nonlocal made_bytes
-        checkpoint()
-        padding = width - 1 if pad_width < 0 else min(pad_width, width - 1)
-        count = len(tokens) + 2 * padding - width + 1
-        if count <= 0:
-            return
-        # A token is in at most `width` of the n-grams.
-        padded_bytes = total_length(tokens) + padding * len(left_pad + right_pad)
-        made_bytes += min(width, count) * padded_bytes + count * width * len(separator)
-        check_text_memory(len(grams) + count + 2 * padding, made_bytes)
-        padded = [left_pad] * padding + tokens + [right_pad] * padding
-        step = max(1, _TOKENS_BETWEEN_CHECKPOINTS // width)
-        for first in range(0, count, step):
-            checkpoint()
-            starts = range(first, min(first + step, count))
-            grams.extend([separator.join(padded[i : i + width]) for i in starts])
 
-    lengths = []
-    for start, end in pairwise(splits):
-        tokens, before = data[start:end].tolist(), len(grams)
-        for width in ngram_widths:
-            add_grams(tokens, width)
-        if preserve_short_sequences and tokens and len(grams) == before:
-            require(pad_width >= 0, "pad_width must not be negative without ngram_widths")
-            add_grams(tokens, len(tokens) + 2 * pad_width)
-        lengths.append(len(grams) - before)
-    return [vector(grams), row_splits(lengths).astype(data_splits.dtype)]
+@op("Substr", infer=_substring_shape, **ON_TEXT)
+def substring(
+    xp: ArrayModule, x: Array, pos: Array, length: Array, *, unit: Unit = "BYTE"
+) -> Array:
+    texts, pos, length, sizes = np.broadcast_arrays(x, pos, length, map_items(len, x, INT64))
+    most = np.where(length < 0, sizes, np.minimum(sizes, length * (1.0 if unit == "BYTE" else 4.0)))
+    check_text_memory(4 * texts.size, int(most.sum()))
+    calls = vector(list(zip(texts.flat, pos.ravel().tolist(), length.ravel().tolist())))
+    return map_items(lambda call: _substring(unit, *call), calls).reshape(texts.shape)

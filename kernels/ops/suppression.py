@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...schemas.dtypes import FLOAT16, FLOAT32, INT32
+from ...schemas.dtypes import FLOAT16, FLOAT32, INT32, INT64
 from ...schemas.shapes import NDArray, Spec, merge_dim
 from ..autodiff import no_gradient
 from ..builder import Builder, Sym
@@ -14,6 +14,12 @@ from ..registry import composite, op
 from ..rules import as_int, common_dtype, known_int, require, with_rank
 
 _COORDINATES = frozenset({FLOAT16, FLOAT32})
+_GREEDY: Any = {
+    "flops": lambda inputs, outputs, **_: 1000 * inputs[1].least_size,
+    "gradient": no_gradient,
+    "host_only": "each choice depends on the one before",
+    "variable_time": True,
+}
 
 
 def _overlaps(box: NDArray, others: NDArray) -> NDArray:
@@ -23,45 +29,12 @@ def _overlaps(box: NDArray, others: NDArray) -> NDArray:
     return np.where(shared > 0, shared / (box[4] + others[4] - shared), 0)
 
 
-def _selection_shape(
-    boxes: Spec, scores: Spec, most: Spec, *thresholds: Spec, pad_to_max_output_size: bool
-) -> list[Spec]:
-    dtype = common_dtype(_COORDINATES, boxes, scores, what="boxes and scores")
-    count, corners = with_rank(boxes, 2, "boxes")
-    require(corners in (4, None), f"boxes must have 4 columns, got {boxes}")
-    merge_dim(count, with_rank(scores, 1, "scores")[0], "the numbers of boxes and scores")
-    limit = known_int(most, "max_output_size")
-    require(limit is None or limit >= 0, f"max_output_size must not be negative, got {limit}")
-    for threshold in thresholds:
-        common_dtype(_COORDINATES, threshold, what="thresholds")
-        with_rank(threshold, 0, "a threshold")
-    shape = (limit if pad_to_max_output_size else None,)
-    return [Spec(INT32, shape), Spec(dtype, shape), Spec(INT32, ())]
-
-
-@op(
-    "NonMaxSuppressionV5",
-    infer=_selection_shape,
-    flops=lambda inputs, outputs, **_: 1000 * inputs[1].least_size,
-    gradient=no_gradient,
-    host_only="each choice depends on the one before",
-    variable_time=True,
-    widen=True,
-)
-def select_boxes(
-    xp: ArrayModule,
-    boxes: Array,
-    scores: Array,
-    max_output_size: Host,
-    iou_threshold: Host,
-    score_threshold: Host,
-    soft_nms_sigma: Host,
-    *,
-    pad_to_max_output_size: bool = False,
-) -> list[Array]:
-    require(0 <= iou_threshold <= 1, f"iou_threshold must be in [0, 1], got {iou_threshold}")
-    require(soft_nms_sigma >= 0, f"soft_nms_sigma must not be negative, got {soft_nms_sigma}")
-    limit, live = as_int(max_output_size), np.flatnonzero(scores > score_threshold)
+def _choose(
+    boxes: NDArray, scores: NDArray, limit: int, most_overlap: Any, least_score: Any, sigma: Any = 0
+) -> tuple[list[int], list[Any]]:
+    """The chosen boxes, best first, and their scores. With a `sigma`, overlap lowers a score."""
+    require(0 <= most_overlap <= 1, f"iou_threshold must be in [0, 1], got {most_overlap}")
+    live = np.flatnonzero(scores > least_score)
     ends, scores = boxes[live].T, scores[live]
     low, high = np.minimum(ends[:2], ends[2:]), np.maximum(ends[:2], ends[2:])
     columns = np.vstack([low, high, (high - low).prod(axis=0)])
@@ -73,13 +46,53 @@ def select_boxes(
         chosen.append(live[best])
         chosen_scores.append(scores[best])
         overlaps = _overlaps(columns[:, best], columns)
-        if soft_nms_sigma > 0:
-            scores = scores * np.exp(-0.5 / soft_nms_sigma * overlaps * overlaps)
-            kept = scores > score_threshold
+        if sigma > 0:
+            scores = scores * np.exp(-0.5 / sigma * overlaps * overlaps)
+            kept = scores > least_score
         else:
-            kept = ~(overlaps > iou_threshold)
+            kept = ~(overlaps > most_overlap)
         kept[best] = False
         live, scores, columns = live[kept], scores[kept], columns.compress(kept, axis=1)
+    return chosen, chosen_scores
+
+
+def _require_thresholds(*thresholds: Spec) -> None:
+    for threshold in thresholds:
+        common_dtype(_COORDINATES, threshold, what="thresholds")
+        with_rank(threshold, 0, "a threshold")
+
+
+def _selection_shape(
+    boxes: Spec, scores: Spec, most: Spec, *thresholds: Spec, pad_to_max_output_size: bool
+) -> list[Spec]:
+    dtype = common_dtype(_COORDINATES, boxes, scores, what="boxes and scores")
+    count, corners = with_rank(boxes, 2, "boxes")
+    require(corners in (4, None), f"boxes must have 4 columns, got {boxes}")
+    merge_dim(count, with_rank(scores, 1, "scores")[0], "the numbers of boxes and scores")
+    limit = known_int(most, "max_output_size")
+    require(limit is None or limit >= 0, f"max_output_size must not be negative, got {limit}")
+    _require_thresholds(*thresholds)
+    shape = (limit if pad_to_max_output_size else None,)
+    return [Spec(INT32, shape), Spec(dtype, shape), Spec(INT32, ())]
+
+
+@op("NonMaxSuppressionV5", infer=_selection_shape, widen=True, **_GREEDY)
+def select_boxes(
+    xp: ArrayModule,
+    boxes: Array,
+    scores: Array,
+    max_output_size: Host,
+    iou_threshold: Host,
+    score_threshold: Host,
+    soft_nms_sigma: Host,
+    *,
+    pad_to_max_output_size: bool = False,
+) -> list[Array]:
+    require(soft_nms_sigma >= 0, f"soft_nms_sigma must not be negative, got {soft_nms_sigma}")
+    limit = as_int(max_output_size)
+    chosen, chosen_scores = _choose(
+        boxes, scores, limit, iou_threshold, score_threshold, soft_nms_sigma
+    )
     size = limit if pad_to_max_output_size else len(chosen)
     indices, final_scores = np.zeros(size, INT32), np.zeros(size, FLOAT32)
     indices[: len(chosen)], final_scores[: len(chosen)] = chosen, chosen_scores
@@ -121,3 +134,65 @@ def select_by_attribute(
     g: Builder, boxes: Sym, scores: Sym, max_output_size: Sym, *, iou_threshold: float = 0.5
 ) -> Sym:
     return g.op("NonMaxSuppressionV2", boxes, scores, max_output_size, iou_threshold)
+
+
+def _combined_shape(
+    boxes: Spec,
+    scores: Spec,
+    per_class: Spec,
+    total: Spec,
+    *thresholds: Spec,
+    pad_per_class: bool,
+    clip_boxes: bool,
+) -> list[Spec]:
+    common_dtype(frozenset({FLOAT32}), boxes, scores, what="boxes and scores")
+    *leading, variants, corners = with_rank(boxes, 4, "boxes")
+    batch, count, classes = with_rank(scores, 3, "scores")
+    batch = merge_dim(leading[0], batch, "the batch sizes")
+    merge_dim(leading[1], count, "the numbers of boxes and scores")
+    require(
+        corners in (4, None) and (variants in (1, classes, None) or classes is None),
+        f"boxes must have shape [batch, boxes, 1 or classes, 4], got {boxes} for scores {scores}",
+    )
+    _require_thresholds(*thresholds)
+    each, size = known_int(per_class, "max_size_per_class"), known_int(total, "max_total_size")
+    for limit in (each, size):
+        require(limit is None or limit > 0, f"the sizes must be positive, got {limit}")
+    if pad_per_class:
+        size = None if each is None or classes is None else size and min(size, each * classes)
+    each_box = Spec(FLOAT32, (batch, size))
+    return [Spec(FLOAT32, (batch, size, 4)), each_box, each_box, Spec(INT32, (batch,))]
+
+
+@op("CombinedNonMaxSuppression", infer=_combined_shape, **_GREEDY)
+def select_in_each_class(
+    xp: ArrayModule,
+    boxes: Array,
+    scores: Array,
+    max_output_size_per_class: Host,
+    max_total_size: Host,
+    iou_threshold: Host,
+    score_threshold: Host,
+    *,
+    pad_per_class: bool = False,
+    clip_boxes: bool = True,
+) -> list[Array]:
+    (batch, _, classes), each = scores.shape, as_int(max_output_size_per_class)
+    size = min(as_int(max_total_size), each * classes) if pad_per_class else as_int(max_total_size)
+    boxes = np.broadcast_to(boxes, (*scores.shape, 4))
+    best_boxes, counts = np.zeros((batch, size, 4), FLOAT32), np.zeros(batch, INT32)
+    best_scores, labels = np.zeros((batch, size), FLOAT32), np.zeros((batch, size), FLOAT32)
+    for image in range(batch if scores.size else 0):
+        checkpoint()
+        found: list[tuple[int, int]] = []
+        for label in np.flatnonzero((scores[image] > score_threshold).any(axis=0)):
+            of_class = boxes[image, :, label], scores[image, :, label]
+            chosen = _choose(*of_class, min(each, size), iou_threshold, score_threshold)[0]
+            found += [(box, label) for box in chosen]
+        pairs = np.array(found, INT64).reshape(-1, 2)
+        order = np.argsort(-scores[image, *pairs.T], kind="stable")
+        which, label = pairs[order[:size]].T
+        counts[image] = count = len(which)
+        best_boxes[image, :count] = boxes[image, which, label]
+        best_scores[image, :count], labels[image, :count] = scores[image, which, label], label
+    return [best_boxes.clip(0, 1) if clip_boxes else best_boxes, best_scores, labels, counts]

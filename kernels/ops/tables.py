@@ -51,7 +51,7 @@ class Table:
             return np.fromiter(found, self.value_dtype, keys.size).reshape(keys.shape)
 
     def fill(self, keys: NDArray, values: NDArray) -> None:
-        """Replace the entries. A table that isn't mutable may be filled again only with the same."""
+        """Replace the entries. Unless the table is mutable, a second filling must be the same."""
         pairs = self._pairs(keys, values)
         entries = dict(pairs)
         if not self.mutable and len(entries) < len(pairs):
@@ -87,7 +87,7 @@ def _same(a: Any, b: Any) -> bool:
     return bool(a == b or (a != a and b != b))
 
 
-def _handle_shape(*, key_dtype: DType, value_dtype: DType, shared_name: str) -> Spec:
+def _handle_shape(*, key_dtype: DType, value_dtype: DType, **_: Any) -> Spec:
     common_dtype(_KEYS, Spec(key_dtype), what="keys")
     common_dtype(TENSORS, Spec(value_dtype), what="values")
     return Spec(RESOURCE, ())
@@ -96,7 +96,12 @@ def _handle_shape(*, key_dtype: DType, value_dtype: DType, shared_name: str) -> 
 def _table_op(name: str, mutable: bool) -> None:
     @op(f"{name}V2", name, infer=_handle_shape, stateful=True)
     def kernel(
-        xp: ArrayModule, *, key_dtype: DType, value_dtype: DType, shared_name: str = ""
+        xp: ArrayModule,
+        *,
+        key_dtype: DType,
+        value_dtype: DType,
+        shared_name: str = "",
+        use_node_name_sharing: bool = False,
     ) -> Table:
         fresh = Table(shared_name, key_dtype, value_dtype, mutable)
         table: Table = current.run.resources.setdefault(f"table:{shared_name}", fresh)

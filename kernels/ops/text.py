@@ -9,7 +9,7 @@ from ...schemas.dtypes import INT64, STRING, STRINGS, DType
 from ...schemas.shapes import NDArray, Spec
 from ..context import checkpoint, current
 from ..definition import ShapeRule
-from ..rules import common_dtype, with_rank
+from ..rules import common_dtype, require, with_rank
 
 # A bytes object's header, and the pointers to it from a list and an array.
 _STRING_OVERHEAD = 56
@@ -72,6 +72,13 @@ def row_splits(lengths: Sequence[int] | NDArray) -> NDArray:
     splits = np.zeros(len(lengths) + 1, INT64)
     np.cumsum(lengths, dtype=INT64, out=splits[1:])
     return splits
+
+
+def require_splits(splits: NDArray, count: int, what: str) -> None:
+    require(
+        splits[0] == 0 and splits[-1] == count and (splits[1:] >= splits[:-1]).all(),
+        f"{what} must rise from 0 to the number of values, {count}",
+    )
 
 
 def sparse_layout(lengths: Sequence[int] | NDArray) -> tuple[NDArray, NDArray]:
