@@ -22,6 +22,13 @@ class Work(NamedTuple):
     cost: float
     queue: Hashable
     """Only steps of one queue share a lane."""
+    spreads: bool = False
+    """It shares its work among all threads by itself, so a lane of its own would gain nothing."""
+
+    @property
+    def weight(self) -> float:
+        """The time during which another step could run beside it."""
+        return self.cost if self.cost >= _OVERLAPS_US and not self.spreads else 0.0
 
 
 class LaneLayout(NamedTuple):
@@ -38,7 +45,7 @@ class _Group:
 
     def __init__(self, position: int, work: Work) -> None:
         self.steps, self.cost, self.queue = [position], work.cost, work.queue
-        self.weight = work.cost if work.cost >= _OVERLAPS_US else 0.0
+        self.weight = work.weight
         # Dicts as ordered sets, so that the same graph always gets the same lanes.
         self.before: dict[_Group, None] = {}
         self.behind: dict[_Group, None] = {}
@@ -50,7 +57,7 @@ class _Group:
 
 def form_lanes(work: Sequence[Work]) -> list[LaneLayout]:
     """Lanes in an order in which one thread could run them, longest remaining path first."""
-    overlapping = sum(step.cost for step in work if step.cost >= _OVERLAPS_US)
+    overlapping = sum(step.weight for step in work)
     if overlapping < 2 * WORTH_A_LANE_US and len({step.queue for step in work}) <= 1:
         return [LaneLayout(list(range(len(work))), [], False, sum(step.cost for step in work))]
     groups = [_Group(position, step) for position, step in enumerate(work)]

@@ -3,30 +3,51 @@
 import itertools
 import math
 import weakref
+from collections.abc import Callable
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
-from ..kernels.context import RunContext
+from ..kernels.context import RunContext, current
 from ..kernels.definition import Array
 from ..schemas.errors import DeadlineExceeded, Error
+from ..schemas.requests import Tier
 from .memory import Budget
 
+T = TypeVar("T")
+
 # Smaller amounts aren't worth a lock.
-_COUNTED_BYTES = 1 << 18
+COUNTED_BYTES = 1 << 18
 _claims = itertools.count()
 
 
 class Run(RunContext):
+    tier: Tier = "auto"
+    trace: list[dict[str, Any]] | None = None
+    began: float
+    """When it left the queue."""
+    _reason: BaseException | None = None
+
     def __init__(self, budget: Budget, seconds: float = math.inf) -> None:
-        super().__init__()
+        self.deferred = []
         self.started = perf_counter()
         self.deadline = self.started + seconds
         """Stopping a run moves this into the past, so that one comparison checks for both."""
-        self.trace: list[dict[str, Any]] | None = None
         self._seconds = seconds
-        self._reason: BaseException | None = None
         self._budget = budget
         self._held: dict[int, int] = {}
+
+    def perform(self, work: Callable[[], T]) -> T:
+        """Do the run's whole work on this thread, and then give its memory back."""
+        outer, current.run = current.run, self
+        try:
+            self.began = perf_counter()
+            if self.began > self.deadline:
+                self.checkpoint()
+            return work()
+        finally:
+            current.run = outer
+            while self._held:
+                self.release(next(iter(self._held.copy()), None))
 
     def stop(self, reason: BaseException) -> None:
         """Have every lane raise `reason` before its next step. The first reason stands."""
@@ -42,12 +63,12 @@ class Run(RunContext):
             raise self._reason or self.late()
 
     def check_memory(self, nbytes: int) -> None:
-        if nbytes >= _COUNTED_BYTES:
+        if nbytes >= COUNTED_BYTES:
             self._budget.check(nbytes, self._holding())
 
     def claim(self, nbytes: int) -> int | None:
         """Take memory from the budget, until `release` or the run's end."""
-        if nbytes < _COUNTED_BYTES:
+        if nbytes < COUNTED_BYTES:
             return None
         self._budget.take(nbytes, self._holding())
         claim = next(_claims)
@@ -63,13 +84,15 @@ class Run(RunContext):
         if claim is not None:
             _release(self._budget, self._held, claim)
 
-    def release_all(self) -> None:
-        for claim in list(self._held):
-            self.release(claim)
-
     def _holding(self) -> int:
         return sum(self._held.copy().values())
 
 
 def _release(budget: Budget, held: dict[int, int], claim: int) -> None:
     budget.give(held.pop(claim, 0))
+
+
+def current_run() -> Run:
+    """For code that a plan calls."""
+    assert isinstance(current.run, Run)
+    return current.run

@@ -15,9 +15,10 @@ from .definition import Array
 class RunContext:
     """A run with no limits. The executor's has a deadline and a memory budget."""
 
+    resources: dict[str, Any]
+    """The variables and tables of the instance that is running."""
+
     def __init__(self) -> None:
-        self.resources: dict[str, Any] = {}
-        """The variables and tables of the instance that is running."""
         self.deferred: list[tuple[Array, Callable[[], str]]] = []
         """Conditions still on a device, each with the message to fail with if it is true."""
 

@@ -28,6 +28,24 @@ class Ref(NamedTuple):
         return cls(name, 0)
 
 
+class Named:
+    """An object that a request may use in place of a tensor's name."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str | Named) and self.name == str(other)
+
+
 class CostHint(NamedTuple):
     """Microseconds on each kind of device. `None` leaves that kind to the estimate."""
 

@@ -7,11 +7,12 @@ from typing import Any
 from .devices import parse_device
 from .dtypes import parse_dtype
 from .errors import Error, InvalidArgument, at_node, brief, suggestion
-from .graph import CostHint, Graph, Node, Ref, index_nodes
+from .graph import CostHint, Graph, Named, Node, Ref, index_nodes
 from .limits import Limits
 from .tensor_codec import decode_tensor
 
 _NODE_FIELDS = frozenset({"name", "op", "inputs", "attrs", "device", "cost", "colocate"})
+_NAMES = (str, Named)
 
 
 def read_graph(value: Any, limits: Limits, tail: memoryview | None = None) -> Graph:
@@ -44,9 +45,9 @@ def read_object(
 
 
 def read_names(value: Any, what: str) -> tuple[str, ...]:
-    if not isinstance(value, list | tuple) or not all(isinstance(name, str) for name in value):
+    if not isinstance(value, list | tuple) or not all(isinstance(n, _NAMES) for n in value):
         raise InvalidArgument(f"expected {what} to be a list of names, got {brief(value)}")
-    return tuple(value)
+    return tuple(map(str, value))
 
 
 def read_cost(value: Any) -> CostHint | None:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 from .devices import Device, parse_device
 from .errors import InvalidArgument, brief
-from .graph import CostHint
+from .graph import CostHint, Named
 from .graph_json import read_cost, read_names, read_object
 from .tensor_codec import Encoding
 
@@ -89,8 +89,8 @@ def _choice(given: Mapping[str, Any], name: str, choices: tuple[T, ...]) -> T:
     return choices[choices.index(value)]
 
 
-def _one_or_more_names(value: Any, what: str) -> tuple[str, ...]:
-    return (value,) if isinstance(value, str) else read_names(value, what)
+def one_or_more_names(value: Any, what: str) -> tuple[str, ...]:
+    return read_names([value] if isinstance(value, str | Named) else value, what)
 
 
 def _read_query(given: Mapping[str, Any]) -> Query:
@@ -104,11 +104,11 @@ def _read_query(given: Mapping[str, Any]) -> Query:
             raise InvalidArgument("'gradients' needs at least one name in 'of' and one in 'wrt'")
     return Query(
         signature,
-        _one_or_more_names(given["outputs"], "'outputs'") if "outputs" in given else None,
-        _one_or_more_names(given.get("targets", ()), "'targets'"),
-        _one_or_more_names(of, "'of'"),
-        _one_or_more_names(wrt, "'wrt'"),
-        _one_or_more_names(given.get("keep", ()), "'keep'"),
+        one_or_more_names(given["outputs"], "'outputs'") if "outputs" in given else None,
+        one_or_more_names(given.get("targets", ()), "'targets'"),
+        one_or_more_names(of, "'of'"),
+        one_or_more_names(wrt, "'wrt'"),
+        one_or_more_names(given.get("keep", ()), "'keep'"),
         _read_placing(given),
     )
 

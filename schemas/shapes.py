@@ -61,6 +61,10 @@ class Spec(NamedTuple):
     def without_value(self) -> "Spec":
         return self if self.value is None else Spec(self.dtype, self.shape)
 
+    def of_any_size(self) -> "Spec":
+        """Just the dtype and the rank."""
+        return Spec(self.dtype, self.shape and (None,) * len(self.shape))
+
     def __str__(self) -> str:
         return f"{dtype_name(self.dtype)}{show_shape(self.shape)}"
 

@@ -1,6 +1,6 @@
 """Refuse unknown ops, all at once, and read each node's attributes by their declared types."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +8,7 @@ from ...kernels.attributes import Callee
 from ...kernels.builder import callees
 from ...kernels.definition import OpDef
 from ...kernels.registry import OPS, read_attributes
+from ...schemas.dtypes import dtype_name, parse_dtype
 from ...schemas.errors import Error, InvalidArgument, UnsupportedOp, at_node, brief, suggestion
 from ...schemas.graph import Graph, Node
 
@@ -16,34 +17,39 @@ from ...schemas.graph import Graph, Node
 _IGNORED = frozenset({"N", "Index", "SrcT", "U", "use_cudnn_on_gpu", "use_locking", "container"})
 _IGNORED |= {"grad_a", "grad_b", "grad_x", "grad_y", "validate_indices", "index_type"}
 _IGNORED |= {"output_shapes", "parallel_iterations", "config", "config_proto", "executor_type"}
+_IGNORED |= {"num_args", "num_host_args", "num_side_inputs", "sparse_gradient"}
+_IGNORED |= {"num_row_partition_tensors", "RAGGED_RANK", "PARAMS_RAGGED_RANK"}
 
 
 def is_supported(op: str, graph: Graph) -> bool:
     return not OPS[op].internal if op in OPS else op in graph.functions
 
 
-def unsupported_ops(graph: Graph, nodes: Iterable[Node]) -> dict[str, str]:
-    """Each op that can't run, among `nodes` and the functions they use, with one such node."""
-    found: dict[str, str] = {}
-    pending, seen = [list(nodes)], set()
+def needed_with_functions(graph: Graph) -> Iterator[Node]:
+    """The nodes that the graph's roots need, and those of the functions that they use."""
+    pending, seen = [graph], set()
     while pending:
-        for node in pending.pop():
-            if not is_supported(node.op, graph):
-                found.setdefault(node.op, node.name)
-                continue
+        body = pending.pop()
+        for node in reachable(body.nodes, body.roots()):
+            yield node
             for name in callees(node) if node.op in OPS else [node.op]:
                 if isinstance(name, str) and name in graph.functions and name not in seen:
                     seen.add(name)
-                    function = graph.functions[name]
-                    pending.append(reachable(function.nodes, function.roots()))
+                    pending.append(graph.functions[name])
+
+
+def unsupported_ops(graph: Graph) -> dict[str, str]:
+    """Each needed op that can't run, with one such node."""
+    found: dict[str, str] = {}
+    for node in needed_with_functions(graph):
+        if not is_supported(node.op, graph):
+            found.setdefault(node.op, node.name)
     return found
 
 
-def reachable(
-    nodes: Mapping[str, Node], roots: Iterable[str], stops: Iterable[str] = ()
-) -> list[Node]:
-    """What `roots` need, short of `stops`, even where the graph has cycles or loose ends."""
-    found, seen, pending = [], set(stops), list(roots)
+def reachable(nodes: Mapping[str, Node], roots: Iterable[str]) -> list[Node]:
+    """What `roots` need, even where the graph has cycles or loose ends."""
+    found, seen, pending = [], set(), list(roots)
     while pending:
         name = pending.pop()
         if name not in seen and name in nodes:
@@ -54,7 +60,7 @@ def reachable(
 
 
 def refuse_unsupported(graph: Graph) -> None:
-    found = unsupported_ops(graph, reachable(graph.nodes, graph.roots()))
+    found = unsupported_ops(graph)
     if not found:
         return
     public = [name for name, definition in OPS.items() if not definition.internal]
@@ -94,3 +100,18 @@ def _refuse_unknown_attributes(definition: OpDef, attrs: Mapping[str, Any]) -> N
             known = ", ".join(definition.attributes) or "none"
             hint = suggestion(str(name), definition.attributes) or f" (it has: {known})"
             raise InvalidArgument(f"the op has no attribute {brief(name)}{hint}")
+
+
+def check_declared_types(written: Graph, inferred: Graph) -> None:
+    """`T` may be left out of a JSON graph, but if it is given it must be true."""
+    for node in inferred if written.source == "json" else ():
+        given = written.nodes[node.name].attrs.get("T")
+        if given is None or isinstance(given, list | tuple) or "T" in OPS[node.op].attributes:
+            continue
+        try:
+            declared, specs = parse_dtype(given), inferred.input_specs(node) or node.outputs
+            if specs and all(spec.dtype != declared for spec in (*specs, *node.outputs)):
+                actual = dtype_name(specs[0].dtype)
+                raise InvalidArgument(f"it is declared as {dtype_name(declared)}, but is {actual}")
+        except Error as error:
+            raise at_node(error, *node.submitted) from None

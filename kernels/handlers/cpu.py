@@ -10,7 +10,6 @@ from ...schemas.graph import Node
 from ...schemas.limits import machine_memory
 from ...schemas.shapes import NDArray, Spec
 from ..binding import Call, bind
-from ..codegen.elementwise import has_vector_form
 from ..definition import Array
 from ..region import Region
 from .base import OpHandler
@@ -32,7 +31,7 @@ class CpuHandler(OpHandler):
         return value
 
     def fusion_key(self, node: Node, inputs: Sequence[Spec]) -> Hashable | None:
-        return node.outputs[0].shape if has_vector_form(node, inputs) else None
+        return None
 
     def compile(self, runs: Sequence[Region]) -> list[Call]:
         # LLVM takes tens of megabytes, which a graph that is sent once never needs.

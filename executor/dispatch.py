@@ -1,0 +1,151 @@
+"""Running a plan: each lane starts when those before it have ended.
+
+The thread that owns the run works through ready lanes itself, and asks the pool for help only when
+an expensive lane would otherwise wait. Help that comes late finds nothing to do, so a run never
+depends on a free thread, and plans may nest.
+"""
+
+import heapq
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+from ..kernels.context import current
+from ..kernels.handlers.base import Accelerator, Fence
+from ..schemas.errors import Error, InvalidArgument, at_node
+from .plan import Lane, Plan, Slots
+from .run import COUNTED_BYTES, Run
+from .stepping import Timings, run_lane, run_steps
+
+
+def execute(
+    plan: Plan, inputs: Sequence[Any], run: Run, pool: Executor, timings: Timings | None = None
+) -> Sequence[Any]:
+    slots = plan.slots.copy()
+    slots[: len(inputs)] = inputs
+    claim = _claim(plan, run) if plan.footprint.nbytes >= COUNTED_BYTES else None
+    lane = plan.lanes[0]
+    if len(plan.lanes) > 1 or isinstance(lane.handler, Accelerator):
+        _Dispatch(plan, slots, run, None if plan.tier == "reference" else pool, timings).finish()
+    elif plan.generated and run.trace is None:
+        run_steps(lane, lane.steps, slots, run)
+    else:
+        run_lane(lane, slots, run, timings)
+    if claim is not None:
+        run.release(claim)
+    return plan.fetch(slots)
+
+
+def _claim(plan: Plan, run: Run) -> int | None:
+    try:
+        return run.claim(plan.footprint.nbytes)
+    except Error as error:
+        node = plan.footprint.at
+        raise error if node is None else at_node(error, *node.submitted) from None
+
+
+class _Dispatch:
+    def __init__(
+        self, plan: Plan, slots: Slots, run: Run, pool: Executor | None, timings: Timings | None
+    ) -> None:
+        self._lanes, self._slots, self._run = plan.lanes, slots, run
+        self._pool, self._timings = pool, timings
+        self._changed = threading.Condition(threading.Lock())
+        self._waiting = [len(lane.after) for lane in plan.lanes]
+        # Cheap lanes first: they only make more work ready. Numbers follow the longest path.
+        self._ready = sorted((lane.expensive, lane.number) for lane in plan.lanes if not lane.after)
+        self._running = self._called = 0
+        self._failure: BaseException | None = None
+        self._fences: dict[int, Fence] = {}
+        self._loans: list[tuple[Fence, list[Any]]] = []
+        """Arrays that a device may still be reading."""
+
+    def finish(self) -> None:
+        try:
+            self._work(owner=True)
+        except BaseException as interrupt:
+            self._run.stop(interrupt)
+            raise
+        self._drain_devices()
+        if self._failure is not None:
+            # The traceback would keep every array of the run until the next collection.
+            self._slots.clear()
+            raise self._failure
+
+    def _help(self) -> None:
+        outer, current.run = current.run, self._run
+        try:
+            self._work(owner=False)
+        finally:
+            current.run = outer
+
+    def _work(self, owner: bool) -> None:
+        with self._changed:
+            self._called -= not owner
+            while True:
+                if self._ready and self._failure is None:
+                    self._run_next()
+                elif owner and self._running:
+                    self._changed.wait()
+                else:
+                    return
+
+    def _run_next(self) -> None:
+        lane = self._lanes[heapq.heappop(self._ready)[1]]
+        self._running += 1
+        self._call_for_help(lane)
+        self._changed.release()
+        try:
+            self._run_lane(lane)
+        except BaseException as failure:
+            self._failure = self._failure or failure
+            self._run.stop(failure)
+        finally:
+            self._changed.acquire()
+        self._running -= 1
+        self._loans = [loan for loan in self._loans if not loan[0].done]
+        for number in lane.before:
+            self._waiting[number] -= 1
+            if not self._waiting[number]:
+                heapq.heappush(self._ready, (self._lanes[number].expensive, number))
+        self._changed.notify()
+
+    def _call_for_help(self, starting: Lane) -> None:
+        """One helper at a time: it calls the next, if there is still a lane waiting."""
+        slow = starting.expensive or starting.duty == "send"
+        if slow and self._ready and not self._called and self._pool is not None:
+            self._called += 1
+            self._pool.submit(self._help)
+
+    def _run_lane(self, lane: Lane) -> None:
+        handler = lane.handler
+        if not isinstance(handler, Accelerator):
+            run_lane(lane, self._slots, self._run, self._timings)
+            return
+        borrowed = [self._slots[slot] for slot in lane.borrowed]
+        after = [self._fences[number] for number in lane.after if number in self._fences]
+        with handler.lane(lane.duty, lane.number, after):
+            try:
+                run_lane(lane, self._slots, self._run, None)
+            finally:
+                fence = self._fences[lane.number] = handler.fence()
+                with self._changed:
+                    self._loans.append((fence, borrowed))
+
+    def _drain_devices(self) -> None:
+        for number, fence in self._fences.items():
+            try:
+                fence.synchronize()
+            except Exception as error:
+                known = self._lanes[number].handler.translate(error)
+                self._failure = self._failure or known or error
+        self._loans.clear()
+
+
+def check_deferred(run: Run) -> None:
+    """Read the conditions that kernels left on their devices."""
+    while run.deferred:
+        bad, message = run.deferred.pop(0)
+        if bad:
+            raise InvalidArgument(message())

@@ -1,0 +1,101 @@
+"""What all runs in a process share: devices, threads and the memory budget."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from time import perf_counter
+from typing import Any, TypeVar
+
+from ..kernels.handlers.base import Accelerator, OpHandler
+from ..kernels.handlers.cpu import CpuHandler
+from ..kernels.handlers.gpu import find_gpus
+from ..schemas.devices import Device
+from ..schemas.errors import Cancelled, Overloaded
+from ..schemas.limits import Limits, machine_cores
+from .machine import Machine
+from .memory import Budget
+from .run import Run
+
+T = TypeVar("T")
+
+
+class Engine:
+    def __init__(
+        self,
+        limits: Limits | None = None,
+        threads: int | None = None,
+        accelerators: Sequence[Accelerator] | None = None,
+        vector_bits: int | None = None,
+    ) -> None:
+        """By default it has every core that the process may use, and every GPU."""
+        self.limits = limits or Limits()
+        self.threads = threads or machine_cores()
+        found, no_gpu_because = find_gpus() if accelerators is None else (accelerators, None)
+        handlers = [CpuHandler(self.threads, vector_bits), *found]
+        self.handlers: dict[Device, OpHandler] = {h.device: h for h in handlers}
+        self.machine = Machine(self.handlers, no_gpu_because)
+        self.budget = Budget(self.limits)
+        # Two spare, so that a short run isn't stuck behind as many long ones as there are cores.
+        self.workers = max(self.threads, 2) + 2
+        self.pool = ThreadPoolExecutor(self.workers, "flowlane-lane")
+        self._admitted: set[Future[Any]] = set()
+        self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._has_chore_thread = threading.Lock()
+
+    @property
+    def waiting(self) -> int:
+        """Admitted work that has no thread yet."""
+        return max(0, len(self._admitted) - self.workers)
+
+    @property
+    def fault(self) -> str | None:
+        """What has made a device unusable until the process restarts."""
+        return next(filter(None, (handler.fault for handler in self.handlers.values())), None)
+
+    def describe_devices(self) -> list[dict[str, Any]]:
+        return [
+            {"name": str(device), "type": device.kind, **handler.describe()}
+            for device, handler in self.handlers.items()
+        ]
+
+    def new_run(self, timeout_ms: float | None = None) -> Run:
+        """A caller may shorten the time limit, but not lengthen it."""
+        longest = self.limits.max_run_seconds
+        return Run(self.budget, longest if timeout_ms is None else min(longest, timeout_ms / 1000))
+
+    async def off_loop(self, work: Callable[[], T], run: Run) -> T:
+        """Do `work` on the pool, as part of `run`, which stops if this is cancelled.
+
+        This returns at the deadline, even if a kernel is still on its way to the next checkpoint.
+        """
+        if len(self._admitted) >= self.workers + self.limits.max_waiting:
+            raise Overloaded(
+                f"{self.limits.max_waiting:,} requests are waiting already (--max-waiting)"
+            )
+        future = self.pool.submit(run.perform, work)
+        self._admitted.add(future)
+        future.add_done_callback(self._admitted.discard)
+        try:
+            async with asyncio.timeout(min(run.deadline - perf_counter(), 1e9)):
+                return await asyncio.wrap_future(future)
+        except TimeoutError:
+            run.stop(run.late())
+            raise run.late() from None
+        except asyncio.CancelledError:
+            run.stop(Cancelled("the run was cancelled"))
+            raise
+
+    def in_background(self, chore: Callable[[], None]) -> None:
+        """Chores take turns on one thread, which never holds up the process's exit."""
+        self._chores.put(chore)
+        if self._has_chore_thread.acquire(blocking=False):
+            threading.Thread(
+                target=_do_chores, args=(self._chores,), name="flowlane-tuner", daemon=True
+            ).start()
+
+
+def _do_chores(chores: queue.SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        chores.get()()

@@ -1,0 +1,111 @@
+"""A request's inputs: which tensors they are, and their values as arrays."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..schemas.dtypes import PLAIN, DType, dtype_name, parse_dtype
+from ..schemas.errors import Error, InvalidArgument, brief, suggestion
+from ..schemas.graph import Graph, Named, Ref
+from ..schemas.model import Port
+from ..schemas.shapes import NDArray, Shape, Spec, compatible, parse_shape, show_shape
+from ..schemas.tensor_codec import decode_tensor, is_described
+from .passes.cut import PLACEHOLDERS
+
+# Where TensorFlow's ops state the dtype of their first output.
+_OUTPUT_TYPES = ("dtype", "DstT", "out_type", "output_type", "Tout", "Tparams", "T")
+_PREDICATES = ("Equal", "Less", "Greater", "Logical", "Is", "NotEqual", "All", "Any")
+
+
+class Feed(NamedTuple):
+    name: str
+    """As the request spells it."""
+    ref: Ref
+    dtype: DType | None
+    """None where the graph doesn't say."""
+    shape: Shape
+    enforced: bool
+
+    def read(self, value: Any, tail: memoryview | None) -> NDArray:
+        """A view that can't be written to, so that no output can be the caller's own array."""
+        dtype = self.dtype
+        if type(value) is np.ndarray and value.dtype is dtype and dtype in PLAIN:
+            array = value.view()
+        else:
+            try:
+                array = decode_tensor(value, dtype, tail).view()
+                if dtype is not None and array.dtype != dtype and is_described(value):
+                    raise InvalidArgument(
+                        f"expected {dtype_name(dtype)}, got {dtype_name(array.dtype)}"
+                    )
+            except Error as error:
+                raise type(error)(f"input '{self.name}': {error}", self.ref.node) from None
+        array.setflags(False)
+        return array
+
+    def declared_spec(self) -> Spec:
+        if self.dtype is None:
+            message = f"the graph doesn't state the dtype of input '{self.name}'; give it a value"
+            raise InvalidArgument(message, self.ref.node)
+        return Spec(self.dtype, self.shape)
+
+    def general_spec(self, spec: Spec) -> Spec:
+        """What every value of this dtype and rank that may be fed has in common."""
+        if not self.enforced or self.shape is None:
+            return spec.of_any_size()
+        if not compatible(self.shape, spec.shape):
+            raise InvalidArgument(
+                f"input '{self.name}': expected shape {show_shape(self.shape)}, "
+                f"got {show_shape(spec.shape)}",
+                self.ref.node,
+            )
+        return Spec(spec.dtype, self.shape)
+
+
+def find_tensor(graph: Graph, name: Any, ports: Mapping[str, Port], role: str) -> Ref:
+    """`name` is a key of a signature's `ports`, or names a tensor of the graph."""
+    if not isinstance(name, str | Named):
+        raise InvalidArgument(f"expected each {role} to have a name, got {brief(name)}")
+    name = str(name)
+    if name in ports:
+        return ports[name].ref
+    ref = Ref(name) if name in graph.nodes else Ref.parse(name)
+    if ref.node not in graph.nodes:
+        known = list(ports)
+        if role == "input" and not known:
+            known = [node.name for node in graph if node.op == "Placeholder"]
+        hint = suggestion(name, [*known, *graph.nodes])
+        listed = f" (the {role}s are: {', '.join(known[:20])})" if known else ""
+        raise InvalidArgument(f"{role} {brief(name)} is not in the graph{listed}{hint}")
+    return ref
+
+
+def find_feeds(graph: Graph, names: Iterable[Any], ports: Mapping[str, Port]) -> list[Feed]:
+    feeds: dict[Ref, Feed] = {}
+    for name in names:
+        ref = find_tensor(graph, name, ports, "input")
+        if ref in feeds:
+            raise InvalidArgument(f"inputs '{feeds[ref].name}' and '{name}' are the same tensor")
+        dtype, shape = ports[name].spec[:2] if name in ports else declared(graph, ref)
+        feeds[ref] = Feed(str(name), ref, dtype, shape, graph.source != "tensorflow")
+    return list(feeds.values())
+
+
+def declared(graph: Graph, ref: Ref) -> tuple[DType | None, Shape]:
+    """What the graph says of a tensor without being checked, which a fed one's makers never are."""
+    node = graph.nodes[ref.node]
+    dtype, shape = None, None
+    if node.op in PLACEHOLDERS and ref.port:
+        raise InvalidArgument(f"there is no tensor '{ref}': its node has 1 output", node.name)
+    with suppress(Error):
+        if node.op == "Const":
+            value = node.attrs.get("value")
+            return (value if isinstance(value, np.ndarray) else decode_tensor(value)).dtype, None
+        if node.op in PLACEHOLDERS:
+            shape = parse_shape(node.attrs.get("shape"))
+        if not ref.port and not node.op.startswith(_PREDICATES):
+            stated = (node.attrs[key] for key in _OUTPUT_TYPES if key in node.attrs)
+            dtype = parse_dtype(next(stated, None))
+    return dtype, shape

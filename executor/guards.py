@@ -1,0 +1,56 @@
+"""Steps whose shapes a plan couldn't foresee check them, and their memory, as they run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..kernels.binding import Call
+from ..kernels.builder import infer_outputs
+from ..kernels.definition import Array
+from ..kernels.registry import OPS
+from ..schemas.dtypes import OPAQUE
+from ..schemas.graph import Node
+from ..schemas.shapes import Spec
+from .run import current_run
+
+
+def is_foreseen(node: Node, inputs: Sequence[Spec]) -> bool:
+    """Whether the shape rule has already seen all that it would see at run time."""
+    on_host = OPS[node.op].host_positions(len(inputs))
+    return all(spec.static for spec in (*inputs, *node.outputs)) and all(
+        inputs[position].value is not None for position in on_host
+    )
+
+
+class Guarded:
+    def __init__(self, call: Call, node: Node, inputs: Sequence[Spec]) -> None:
+        definition = OPS[node.op]
+        self._call, self._node, self._inputs = call, node, inputs
+        self._on_host = set(definition.host_positions(len(inputs)))
+        # A function checks its own body, and a view that is too large is refused all the same.
+        self._has_rule = not definition.function_attributes
+        self._unforeseen = [
+            port
+            for port, spec in enumerate(node.outputs)
+            if not (spec.static or definition.view or spec.dtype in OPAQUE)
+        ]
+
+    def __call__(self, *arrays: Array) -> Any:
+        run, outputs = current_run(), self._node.outputs
+        if self._has_rule:
+            specs = infer_outputs(self._node, list(map(self._spec, range(len(arrays)), arrays)))
+            sizes = [now.least_bytes for now, planned in zip(specs, outputs) if not planned.static]
+            run.check_memory(sum(sizes))
+        result = self._call(*arrays)
+        for port in self._unforeseen:
+            run.claim_while_alive(result if len(outputs) == 1 else result[port])
+        return result
+
+    def _spec(self, position: int, array: Array) -> Spec:
+        planned = self._inputs[position]
+        if planned.value is not None or planned.dtype in OPAQUE:
+            return planned
+        if position in self._on_host:
+            return Spec.of(np.asarray(array))
+        return planned if planned.static else Spec(planned.dtype, array.shape)

@@ -1,0 +1,78 @@
+"""A graph made ready for inputs of given dtypes and ranks: the passes that all its plans share."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..schemas.dtypes import OPAQUE
+from ..schemas.graph import Graph, Ref
+from ..schemas.requests import Override, Placing
+from ..schemas.shapes import Spec
+from .annotations import annotate, apply_overrides, overridden
+from .engine import Engine
+from .machine import Machine
+from .passes.check import check, check_declared_types, refuse_unsupported
+from .passes.fold_scales import fold_scales
+from .passes.gradients import expand_gradients
+from .passes.infer import infer
+from .passes.inline import inline
+from .passes.prune import prune
+from .passes.simplify import simplify
+
+if TYPE_CHECKING:
+    from .subgraph import Library
+
+
+class Setting(NamedTuple):
+    """What a graph and the functions that it calls are planned for."""
+
+    engine: Engine
+    placing: Placing
+
+    @property
+    def machine(self) -> Machine:
+        assumed = self.placing.assume_devices
+        return self.engine.machine if assumed is None else self.engine.machine.assuming(assumed)
+
+
+class Program:
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Spec], library: "Library", ends: Collection[str] = ()
+    ) -> None:
+        """`graph` is cut at its inputs. Every tensor of the targets in `ends` becomes an output."""
+        self.engine, placing = library.setting
+        self.machine = library.setting.machine
+        self.inputs, self.library = list(inputs), library
+        matched: dict[Override, list[str]] = {}
+        # Twice: a call's device reaches its body, and a glob may name nodes inside the body.
+        graph = apply_overrides(graph, placing.overrides, matched)
+        whole = inline(graph, self.engine.limits)
+        whole = whole if whole is graph else apply_overrides(whole, placing.overrides, matched)
+        chosen = overridden(whole, matched)
+        refuse_unsupported(whole)
+        graph = infer(check(prune(whole), library.bind), inputs)
+        check_declared_types(whole, graph)
+        graph = _fetching(graph, ends)
+        self.written, self.annotations = annotate(
+            graph, whole, chosen, self.machine, placing.strict
+        )
+        """Node for node what the caller wrote, with its functions inlined."""
+
+    @cached_property
+    def differentiated(self) -> Graph:
+        return expand_gradients(self.written)
+
+    @cached_property
+    def simplified(self) -> Graph:
+        return fold_scales(simplify(self.differentiated, self.inputs, self.engine.limits))
+
+
+def _fetching(graph: Graph, ends: Collection[str]) -> Graph:
+    found = [
+        Ref(name, port)
+        for name in ends
+        for port, spec in enumerate(graph.nodes[name].outputs)
+        if spec.dtype not in OPAQUE
+    ]
+    return replace(graph, outputs=(*found, *graph.outputs))

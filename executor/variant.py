@@ -1,0 +1,110 @@
+"""A program for inputs of given shapes, and its plan in each tier."""
+
+import logging
+import threading
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
+from time import perf_counter
+from typing import Any
+
+from ..kernels.context import checkpoint
+from ..schemas.graph import Graph
+from ..schemas.requests import Tier
+from ..schemas.shapes import Spec
+from .dispatch import execute
+from .fallbacks import Fallback, fallbacks
+from .passes.cluster import cluster
+from .passes.copies import insert_copies
+from .passes.place import place
+from .passes.simplify import expand_composites, simplify
+from .plan import Plan, bind_plan
+from .program import Program
+from .run import Run
+from .schedule import Schedule, schedule
+from .stepping import Timings
+
+logger = logging.getLogger("flowlane")
+
+# A plan is hot, and worth compiling, after this many runs, or after two that took this long.
+_HOT_RUNS, _HOT_SECONDS = 8, 0.05
+
+
+class Variant:
+    def __init__(self, program: Program, inputs: Sequence[Spec]) -> None:
+        self.program, self.inputs = program, list(inputs)
+        self.measured: Timings = {}
+        self._plans: dict[str, Plan] = {}
+        self.best: Plan | None = None
+        """What the `auto` tier runs."""
+        self._building = {tier: threading.Lock() for tier in ("reference", "first", "tuned")}
+        self._runs, self._seconds, self._hot = 0, 0.0, False
+
+    @cached_property
+    def placed(self) -> tuple[Graph, dict[str, str]]:
+        program = self.program
+        graph = program.simplified
+        if self.inputs != program.inputs:
+            graph = simplify(graph, self.inputs, program.engine.limits)
+        return place(graph, program.machine, program.annotations)
+
+    @cached_property
+    def fallbacks(self) -> list[Fallback]:
+        return fallbacks(self.program, self.placed[0])
+
+    def schedule(self, tier: str) -> Schedule:
+        program = self.program
+        if tier == "reference":
+            graph = expand_composites(program.differentiated, self.inputs)
+            graph = place(graph, program.machine, program.annotations)[0]
+        else:
+            graph = self.placed[0]
+        if tier == "tuned":
+            graph = cluster(graph, program.machine)
+        return schedule(insert_copies(graph, ()), program.machine, self.measured)
+
+    def plan(self, tier: Tier) -> Plan:
+        """Builds the plan if need be; threads that want it at the same time wait for one."""
+        if tier == "auto":
+            return self.best or self.plan("first")
+        if tier not in self._plans:
+            lock, engine = self._building[tier], self.program.engine
+            while not lock.acquire(timeout=0.02):
+                checkpoint()
+            try:
+                if tier not in self._plans:
+                    plan = bind_plan(self.schedule(tier), tier, engine.handlers, engine.limits)
+                    self._plans[tier] = plan
+                    self.best = self._plans.get("tuned") or self._plans.get("first")
+            finally:
+                lock.release()
+        return self._plans[tier]
+
+    def run(self, plan: Plan, inputs: Sequence[Any], run: Run) -> Sequence[Any]:
+        pool, start = self.program.engine.pool, perf_counter()
+        # The second run is timed step by step: the first one finds every cache cold.
+        timings: Timings | None = {} if self._runs == 1 and plan.tier == "first" else None
+        outputs = execute(plan, inputs, run, pool, timings)
+        plan.seconds = perf_counter() - start
+        if not self._hot and plan.tier == "first":
+            self.measured = timings or self.measured
+            self._count(plan.seconds, run.tier == "auto")
+        return outputs
+
+    def _count(self, seconds: float, may_tune: bool) -> None:
+        self._runs += 1
+        self._seconds += seconds
+        hot = self._runs >= _HOT_RUNS or (self._runs >= 2 and self._seconds >= _HOT_SECONDS)
+        if hot and may_tune:
+            self._hot = True
+            variant = weakref.ref(self)
+            self.program.engine.in_background(lambda: _tune(variant()))
+
+
+def _tune(variant: Variant | None) -> None:
+    """A variant that left the cache while it waited its turn is gone."""
+    try:
+        if variant is not None:
+            variant.plan("tuned")
+    except Exception:
+        logger.exception("could not build a tuned plan; the first plan stays in use")

@@ -1,0 +1,135 @@
+"""A query and its inputs' names, resolved against a model. It keeps the plans for that question."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..schemas.dtypes import OPAQUE, dtype_name
+from ..schemas.errors import Error, InvalidArgument, brief
+from ..schemas.graph import Graph, Node, Ref
+from ..schemas.model import ModelDef, Port, Signature
+from ..schemas.requests import Query
+from ..schemas.shapes import NDArray, Spec
+from .ends import graph_ends
+from .engine import Engine
+from .feeds import Feed, find_feeds, find_tensor
+from .lru import Lru
+from .passes.cut import cut
+from .program import Program, Setting
+from .subgraph import Library
+from .variant import Variant
+
+_GRADIENTS = "request:gradients"
+_MOST_VARIANTS = 32
+_NO_SIGNATURE = Signature({}, {})
+
+
+class Defaults(NamedTuple):
+    """What a model was loaded or registered with, for requests that don't say."""
+
+    signature: str | None = None
+    inputs: tuple[str, ...] | None = None
+    outputs: tuple[str, ...] | None = None
+
+
+class Answer(NamedTuple):
+    variant: Variant
+    names: Sequence[str]
+    """Of the outputs. The gradients follow them."""
+
+
+class Wiring:
+    def __init__(
+        self,
+        model: ModelDef,
+        defaults: Defaults,
+        query: Query,
+        fed: Collection[str],
+        engine: Engine,
+    ) -> None:
+        self.query, self._setting = query, Setting(engine, query.placing)
+        graph = model.graph
+        names = query.outputs
+        if names is None and query.signature is None:
+            names = defaults.outputs
+        found = model.signature(defaults.signature if query.signature is None else query.signature)
+        if found is None and names is None and model.signatures and not query.targets:
+            raise InvalidArgument(
+                f"name a 'signature': one of {', '.join(sorted(model.signatures))}"
+            )
+        self.signature = signature = found or _NO_SIGNATURE
+        self.feeds = find_feeds(graph, fed, signature.inputs)
+        targets = [graph.find(name.removeprefix("^"), "target").name for name in query.targets]
+        self._ends: list[str] = []
+        if names is None and found is not None:
+            names, targets = tuple(found.outputs), [*targets, *found.targets]
+        elif names is None:
+            nodes = {feed.ref.node for feed in self.feeds}
+            self._ends = graph_ends(graph, nodes, bool(query.targets))
+        self._names = list(dict.fromkeys([*(names or ()), *query.keep]))
+        outputs = [find_tensor(graph, name, signature.outputs, "output") for name in self._names]
+        graph = replace(graph, outputs=tuple(outputs), targets=(*targets, *self._ends))
+        self.graph = _with_gradients(graph, query, {**signature.inputs, **signature.outputs})
+        self._programs: Lru[Program] = Lru(4)
+        self._answers: Lru[Answer] = Lru(_MOST_VARIANTS)
+
+    @property
+    def output_names(self) -> list[str]:
+        """As far as they are known before planning, which finds the ends with several tensors."""
+        return [*self._ends, *self._names]
+
+    def planned(self, arrays: Sequence[NDArray]) -> Answer | None:
+        return self._answers.get(tuple([(x.dtype, x.shape) for x in arrays]))
+
+    def answer(self, arrays: Sequence[NDArray]) -> Answer:
+        """Plans for these dtypes and shapes. Every input that the outputs need must be there."""
+        key = tuple([(x.dtype, x.shape) for x in arrays])
+        return self._answers.get(key) or self._answers.obtain(key, lambda: self._runnable(key))
+
+    def sketch(self, specs: Sequence[Spec]) -> Answer:
+        """Inputs that aren't fed count as they are declared, so this can't be run."""
+        general = tuple(map(Feed.general_spec, self.feeds, specs))
+        program = self._programs.obtain(general, lambda: self._program(general))
+        outputs = program.written.outputs
+        count = len(outputs) - len(self._names) - len(self.query.gradients_wrt)
+        ends = [str(ref) if ref.port else ref.node for ref in outputs[:count]]
+        names = [*ends, *self._names]
+        for name, ref in zip(names, outputs):
+            if (dtype := program.written.spec(ref).dtype) in OPAQUE:
+                message = f"output {brief(name)} is a {dtype_name(dtype)}, which can't be returned"
+                raise InvalidArgument(message, ref.node)
+        return Answer(Variant(program, specs), names)
+
+    def _program(self, specs: Sequence[Spec]) -> Program:
+        graph = cut(self.graph, {feed.ref: spec for feed, spec in zip(self.feeds, specs)})
+        return Program(graph, specs, Library(graph, self._setting), self._ends)
+
+    def _runnable(self, key: Sequence[tuple[Any, Any]]) -> Answer:
+        if self.query.placing.assume_devices is not None:
+            raise InvalidArgument("'assume_devices' is for plans; a run uses the real devices")
+        answer = self.sketch([Spec(*entry) for entry in key])
+        written = answer.variant.program.written
+        missing = [n for n in written if n.op == "Placeholder" and n.name not in written.inputs]
+        if missing:
+            raise self._missing(missing)
+        return answer
+
+    def _missing(self, nodes: Sequence[Node]) -> Error:
+        keys = {port.ref.node: key for key, port in self.signature.inputs.items()}
+        listed = ", ".join(f"'{keys.get(n.name, n.name)}' ({n.outputs[0]})" for n in nodes[:20])
+        given = ", ".join(f"'{feed.name}'" for feed in self.feeds[:20]) or "none"
+        plural = "s" * (len(nodes) > 1)
+        return InvalidArgument(f"missing input{plural} {listed}; got {given}", nodes[0].name)
+
+
+def _with_gradients(graph: Graph, query: Query, ports: Mapping[str, Port]) -> Graph:
+    if not query.gradients_wrt:
+        return graph
+    names = (*query.gradients_of, *query.gradients_wrt)
+    inputs = tuple(find_tensor(graph, name, ports, "gradient") for name in names)
+    counts = {"ys": len(query.gradients_of), "xs": len(query.gradients_wrt)}
+    node = Node(_GRADIENTS, "Gradients", inputs, counts)
+    outputs = [Ref(node.name, port) for port in range(counts["xs"])]
+    return replace(
+        graph, nodes={**graph.nodes, node.name: node}, outputs=(*graph.outputs, *outputs)
+    )

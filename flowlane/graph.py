@@ -1,0 +1,203 @@
+"""Writing a graph in Python. It makes the JSON form, and leaves refusals to whoever runs it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from .kernels.builder import infer_outputs
+from .kernels.registry import OPS, read_attributes
+from .schemas.devices import Device, parse_device
+from .schemas.dtypes import BOOL, dtype_name, parse_dtype
+from .schemas.errors import Error, InvalidArgument
+from .schemas.graph import Named, Node, Ref
+from .schemas.shapes import Spec
+from .schemas.tensor_codec import encode_tensor
+from .schemas.tensor_values import to_array
+
+
+def _operator(op: str, reflected: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
+    def apply(self: "Tensor", other: Any) -> "Tensor":
+        return self._graph.op(op, *((other, self) if reflected else (self, other)))
+
+    return apply
+
+
+class Tensor(Named):
+    """An output of a node of a `Graph`. It can stand for its `name` in inputs and results."""
+
+    __array_ufunc__ = None  # makes `array * tensor` come here
+
+    def __init__(self, graph: "Graph", ref: Ref) -> None:
+        self.name = str(ref) if ref.port else ref.node
+        self._graph, self._ref = graph, ref
+
+    def output(self, index: int) -> "Tensor":
+        """Another output of the same node."""
+        return Tensor(self._graph, Ref(self._ref.node, index))
+
+    def __neg__(self) -> "Tensor":
+        return self._graph.op("Neg", self)
+
+    __add__, __radd__ = _operator("AddV2"), _operator("AddV2", reflected=True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("RealDiv"), _operator("RealDiv", reflected=True)
+    __pow__, __rpow__ = _operator("Pow"), _operator("Pow", reflected=True)
+    __matmul__, __rmatmul__ = _operator("BatchMatMulV2"), _operator("BatchMatMulV2", reflected=True)
+
+
+class Graph:
+    """A graph under construction, for `flowlane.load` or a client."""
+
+    def __init__(self, default_device: str | None = None) -> None:
+        self._default_device = parse_device(default_device)
+        self._scope: Device | None = None
+        self._nodes: dict[str, dict[str, Any]] = {}
+        self._specs: dict[Ref, Spec] = {}
+
+    def placeholder(
+        self, name: str, dtype: Any, shape: Sequence[int | None] | None = None
+    ) -> Tensor:
+        return self.op("Placeholder", name=name, dtype=parse_dtype(dtype), shape=shape)
+
+    def constant(self, value: Any, dtype: Any = None, *, name: str | None = None) -> Tensor:
+        """Python's integers default to int32, and its floats to float32. The value is copied."""
+        array = to_array(value, None if dtype is None else parse_dtype(dtype))
+        return self.op("Const", name=name, value=array)
+
+    def op(
+        self,
+        op: str,
+        /,
+        *inputs: Any,
+        name: str | None = None,
+        device: str | None = None,
+        cost: float | Mapping[str, float] | None = None,
+        colocate: Sequence[Tensor] = (),
+        after: Sequence[Tensor] = (),
+        **attrs: Any,
+    ) -> Tensor:
+        """Add a node, and return its first output. `after` adds control edges.
+
+        An input that isn't a Tensor becomes a constant, of another input's dtype if the op needs.
+        """
+        if name in self._nodes:
+            raise InvalidArgument(f"two nodes are named '{name}'", name)
+        attrs = {key: _attribute(value) for key, value in attrs.items()}
+        tensors = self._tensors(op, inputs, attrs)
+        name = name or self._fresh_name(op)
+        asked = parse_device(device)
+        chosen = self._scope if device is None else asked and asked.completed_by(self._scope)
+        node = {
+            "name": name,
+            "op": op,
+            "inputs": [x.name for x in tensors] + [f"^{x._ref.node}" for x in after],
+            "attrs": attrs,
+            "device": chosen and str(chosen),
+            "cost": cost,
+            "colocate": [x._ref.node for x in colocate],
+        }
+        self._nodes[name] = {key: value for key, value in node.items() if value or value == 0}
+        outputs = _inferred(op, [self._specs.get(x._ref) for x in tensors], attrs) or ()
+        self._specs.update((Ref(name, port), spec) for port, spec in enumerate(outputs))
+        return Tensor(self, Ref(name))
+
+    def gradients(
+        self,
+        ys: Tensor | Sequence[Tensor],
+        xs: Tensor | Sequence[Tensor],
+        grad_ys: Sequence[Any] = (),
+        *,
+        name: str | None = None,
+    ) -> list[Tensor]:
+        """The gradient of the sum of `ys`, weighted by any `grad_ys`, for each of `xs`."""
+        of, wrt = ([x] if isinstance(x, Tensor) else list(x) for x in (ys, xs))
+        first = self.op("Gradients", *of, *wrt, *grad_ys, name=name, ys=len(of), xs=len(wrt))
+        return [first.output(index) for index in range(len(wrt))]
+
+    @contextmanager
+    def device(self, device: str | None) -> Iterator[None]:
+        """The device of the nodes added inside. `None` or "auto" leaves them to cost."""
+        outer, asked = self._scope, parse_device(device)
+        self._scope = asked and asked.completed_by(outer)
+        try:
+            yield
+        finally:
+            self._scope = outer
+
+    def as_dict(self) -> dict[str, Any]:
+        """The graph as plain JSON values, with its constants in base64."""
+        graph = self._with_arrays()
+        for node in graph["nodes"]:
+            for key, value in node.get("attrs", {}).items():
+                if isinstance(value, np.ndarray):
+                    encoded = {**encode_tensor(value, "b64"), "shape": list(value.shape)}
+                    node["attrs"] = {**node["attrs"], key: encoded}
+        return graph
+
+    def _with_arrays(self) -> dict[str, Any]:
+        default = {"default_device": str(self._default_device)} if self._default_device else {}
+        return {"nodes": [dict(node) for node in self._nodes.values()], **default}
+
+    def _fresh_name(self, op: str) -> str:
+        name = f"{op}_{len(self._nodes)}"
+        while name in self._nodes:
+            name += "_"
+        return name
+
+    def _tensors(self, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[Tensor]:
+        given = [x for x in inputs if isinstance(x, Tensor)]
+        if any(x._graph is not self for x in given):
+            raise InvalidArgument(f"an input of this {op} belongs to another Graph")
+        if len(given) == len(inputs):
+            return given
+        values = self._matched(op, inputs, attrs, given) or [
+            x if isinstance(x, Tensor) else to_array(x) for x in inputs
+        ]
+        return [x if isinstance(x, Tensor) else self.constant(x) for x in values]
+
+    def _matched(
+        self, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any], given: Sequence[Tensor]
+    ) -> list[Any] | None:
+        """The inputs with each constant of its own dtype, or else of a sibling's, if that works."""
+        known = (self._specs[x._ref].dtype for x in given if x._ref in self._specs)
+        on_host = OPS[op].host_positions(len(inputs)) if op in OPS else ()
+        for dtype in (None, *dict.fromkeys(dtype for dtype in known if dtype != BOOL)):
+            with suppress(Error):
+                values = [
+                    x if isinstance(x, Tensor) else to_array(x, None if i in on_host else dtype)
+                    for i, x in enumerate(inputs)
+                ]
+                specs = [
+                    self._specs.get(x._ref) if isinstance(x, Tensor) else Spec.of(x) for x in values
+                ]
+                if _inferred(op, specs, attrs) is not None:
+                    return values
+        return None
+
+
+def _attribute(value: Any) -> Any:
+    if isinstance(value, np.dtype | type):
+        return dtype_name(parse_dtype(value))
+    if isinstance(value, np.ndarray):
+        return to_array(value).copy()
+    if isinstance(value, list | tuple):
+        return list(map(_attribute, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _inferred(
+    op: str, inputs: Sequence[Spec | None], attrs: Mapping[str, Any]
+) -> tuple[Spec, ...] | None:
+    """None where this process can't tell: the op may be a plugin of the server's."""
+    known = [spec for spec in inputs if spec is not None]
+    if op not in OPS or OPS[op].function_attributes or len(known) < len(inputs):
+        return None
+    try:
+        OPS[op].check_arity(len(known))
+        refs = tuple(Ref("input", port) for port in range(len(known)))
+        return infer_outputs(Node(op, op, refs, read_attributes(OPS[op], attrs)), known)
+    except Error:
+        return None

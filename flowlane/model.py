@@ -1,0 +1,88 @@
+"""Loading a model, and running it in this process."""
+
+import functools
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .executor.engine import Engine
+from .executor.instance import Instance
+from .executor.planner import Planner
+from .executor.wiring import Defaults
+from .graph import Graph
+from .importers.files import read_model
+from .schemas.errors import InvalidArgument, brief
+from .schemas.graph_json import read_graph
+from .schemas.limits import Limits
+from .schemas.model import ModelDef
+from .schemas.requests import one_or_more_names, read_request
+from .schemas.result import Result
+
+
+class Model:
+    """A loaded model, with its own variables. Threads may share it. Get one from `load`."""
+
+    def __init__(self, planner: Planner) -> None:
+        self._planner, self._instance = planner, Instance(planner)
+
+    def run(self, inputs: Mapping[str, Any] | None = None, **fields: Any) -> Result:
+        """The keywords are the other fields and options of a request, such as `outputs=`."""
+        return self._instance.run(read_request(inputs, fields))
+
+    async def run_async(self, inputs: Mapping[str, Any] | None = None, **fields: Any) -> Result:
+        """Like `run`, without holding up the event loop. Cancelling it stops the work."""
+        request = read_request(inputs, fields)
+        light = all(isinstance(x, np.ndarray) and x.size < 1 << 16 for x in request.inputs.values())
+        return await self._instance.run_async(request, light=light)
+
+    def plan(self, inputs: Mapping[str, Any] | None = None, **fields: Any) -> dict[str, Any]:
+        """Where each node would run, and why: the reply of `POST /v1/plan`."""
+        return self._planner.explain(read_request(inputs, fields))
+
+    def warm_up(self, inputs: Mapping[str, Any] | None = None, **fields: Any) -> None:
+        """Return when the tuned plan for these inputs' shapes is ready. Writes no variable."""
+        self._planner.warm_up(read_request(inputs, fields))
+
+
+@functools.cache
+def local_engine() -> Engine:
+    """A program's own runs have no deadline unless they ask for one."""
+    return Engine(Limits(max_run_seconds=math.inf, max_waiting=2**31))
+
+
+def load(
+    source: str | os.PathLike[str] | Graph | Mapping[str, Any],
+    *,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    signature: str | None = None,
+    tags: Sequence[str] | None = None,
+) -> Model:
+    """Load a model file or folder, a `Graph`, or a graph's dict.
+
+    `inputs`, `outputs` and `signature` are the defaults for its runs. `tags` picks one of a
+    SavedModel's graphs.
+    """
+    engine = local_engine()
+    defaults = Defaults(signature, _names(inputs, "inputs"), _names(outputs, "outputs"))
+    return Model(
+        Planner(read_source(source, engine.limits, _names(tags, "tags")), engine, defaults)
+    )
+
+
+def read_source(source: object, limits: Limits, tags: Sequence[str] | None = None) -> ModelDef:
+    if isinstance(source, str | os.PathLike):
+        return read_model(Path(source), limits, tags)
+    if isinstance(source, Graph):
+        source = source._with_arrays()
+    if not isinstance(source, Mapping):
+        raise InvalidArgument(f"expected a path, a Graph or a graph's dict, got {brief(source)}")
+    return ModelDef(read_graph(dict(source), limits))
+
+
+def _names(value: Sequence[str] | None, what: str) -> tuple[str, ...] | None:
+    return None if value is None else one_or_more_names(value, f"'{what}'")
