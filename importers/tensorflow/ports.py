@@ -21,6 +21,7 @@ OUTPUTS = {
     "FusedBatchNormGradV3": f"{_BACKPROPS} reserve_space_4 reserve_space_5",
     "FusedBatchNormV2": _BATCH_NORM,
     "FusedBatchNormV3": f"{_BATCH_NORM} reserve_space_3",
+    "GRUBlockCell": "r u c h",
     "LSTMBlockCell": _LSTM,
     "ListDiff": "out idx",
     "MaxPoolWithArgmax": "output argmax",
@@ -30,12 +31,16 @@ OUTPUTS = {
     "ParseExample": _EXAMPLE.format("Nsparse"),
     "ParseExampleV2": _EXAMPLE.format("num_sparse")
     + " ragged_values*ragged_value_types ragged_row_splits*ragged_split_types",
+    "RaggedGather": "output_nested_splits*OUTPUT_RAGGED_RANK output_dense_values",
     "RaggedRange": "rt_nested_splits rt_dense_values",
+    "RaggedTensorToSparse": "sparse_indices sparse_values sparse_dense_shape",
     "RefMerge": "output value_index",
     "RefSwitch": "output_false output_true",
     "SoftmaxCrossEntropyWithLogits": "loss backprop",
     "SparseFillEmptyRows": "output_indices output_values empty_row_indicator reverse_index_map",
+    "SparseReorder": "output_indices output_values",
     "SparseReshape": "output_indices output_shape",
+    "SparseSlice": "output_indices output_values output_shape",
     "SparseSoftmaxCrossEntropyWithLogits": "loss backprop",
     "StringNGrams": "ngrams ngrams_splits",
     "StringSplit": _SPARSE,
@@ -48,6 +53,7 @@ OUTPUTS = {
     "TopK": "values indices",
     "TopKV2": "values indices",
     "Unique": "y idx",
+    "UniqueWithCounts": "y idx count",
     "_FusedBatchNormEx": f"{_BATCH_NORM} reserve_space_3",
 }
 
