@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...schemas.dtypes import FLOATS, REALS
+from ...schemas.dtypes import FLOAT32, FLOATS, REALS
 from ...schemas.shapes import Spec
 from ..builder import Applied, Builder, Sym
 from ..definition import Array, ArrayModule, GradientRule
@@ -22,6 +22,11 @@ def _from_output(grad_op: str) -> GradientRule:
     return lambda op, grad: op.g.op(grad_op, grad, op.outputs[0])
 
 
+def _slope(x: Sym, alpha: float) -> Sym:
+    """TensorFlow keeps this attribute in float32, whatever the tensor's dtype."""
+    return x.g.constant(alpha, FLOAT32).cast(x.dtype)
+
+
 @composite("Relu6", infer=unchanged(REALS), gradient=_from_input("Relu6Grad"))
 def relu6(g: Builder, x: Sym) -> Sym:
     return g.op("Minimum", g.op("Relu", x), 6)
@@ -29,7 +34,7 @@ def relu6(g: Builder, x: Sym) -> Sym:
 
 @composite("LeakyRelu", infer=unchanged(FLOATS), gradient=_from_input("LeakyReluGrad"))
 def leaky_relu(g: Builder, x: Sym, *, alpha: float = 0.2) -> Sym:
-    return g.where(x > 0, x, x * alpha)
+    return g.where(x > 0, x, x * _slope(x, alpha))
 
 
 @composite("Elu", infer=unchanged(FLOATS), gradient=_from_output("EluGrad"))
@@ -64,7 +69,7 @@ def relu6_grad(g: Builder, grad: Sym, features: Sym) -> Sym:
 
 @composite("LeakyReluGrad")
 def leaky_relu_grad(g: Builder, grad: Sym, features: Sym, *, alpha: float = 0.2) -> Sym:
-    return g.where(features > 0, grad, grad * alpha)
+    return g.where(features > 0, grad, grad * _slope(grad, alpha))
 
 
 @composite("EluGrad")
@@ -89,12 +94,12 @@ def softsign_grad(g: Builder, grad: Sym, features: Sym) -> Sym:
 
 @composite("SigmoidGrad")
 def sigmoid_grad(g: Builder, y: Sym, grad: Sym) -> Sym:
-    return grad * conjugate(y * (1 - y))
+    return grad * (y * (1 - y))
 
 
 @composite("TanhGrad")
 def tanh_grad(g: Builder, y: Sym, grad: Sym) -> Sym:
-    return grad * conjugate(1 - y * y)
+    return grad * (1 - y * y)
 
 
 @composite("SqrtGrad")

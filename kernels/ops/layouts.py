@@ -5,7 +5,7 @@ written, move the channels with the same two functions.
 """
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ...schemas.shapes import Dims, Spec
 from ..builder import Sym
@@ -21,7 +21,8 @@ from ..windows import (
     to_channels_last,
 )
 
-T = TypeVar("T", Sym, Array)
+# A Sym or an array.
+T = TypeVar("T", bound=Any)
 
 
 def image_dims(x: Spec, rank: int, data_format: Format, what: str = "the input") -> Dims:
@@ -41,7 +42,8 @@ def move_channels_back(x: T, data_format: Format) -> T:
 def _transposed(x: T, order: tuple[int, ...], data_format: Format) -> T:
     if not channels_first(data_format):
         return x
-    return x.g.op("Transpose", x, order) if isinstance(x, Sym) else x.transpose(order)
+    moved = x.g.op("Transpose", x, order) if isinstance(x, Sym) else x.transpose(order)
+    return cast(T, moved)
 
 
 def channels_last_attributes(attrs: Mapping[str, Any]) -> dict[str, Any]:

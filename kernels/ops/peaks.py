@@ -82,7 +82,7 @@ def _define_gradient(name: str, rank: int) -> None:
         explicit_paddings: Ints = (),
         data_format: Format = last,
     ) -> Sym:
-        attrs = {"ksize": ksize, "strides": strides, "padding": padding}
+        attrs: dict[str, Any] = {"ksize": ksize, "strides": strides, "padding": padding}
         attrs |= {"explicit_paddings": explicit_paddings, "data_format": data_format}
         x, grad = move_channels_last(x, data_format), move_channels_last(grad, data_format)
         positions = g.op("_PeakPositions", x, **channels_last_attributes(attrs))

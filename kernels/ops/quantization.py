@@ -27,7 +27,7 @@ def _whole_shape(x: Spec, *limits: Spec, **attrs: Any) -> Spec:
 def _per_channel_shape(x: Spec, *limits: Spec, **attrs: Any) -> Spec:
     channels = (with_least_rank(x, 1, "the input") or (None,))[-1]
     for limit in limits:
-        merge_dim(channels, *with_rank(limit, 1, "min and max"), "the channels and their limits")
+        merge_dim(channels, with_rank(limit, 1, "min and max")[0], "the channels and their limits")
     return _quantized_shape(x, *limits, **attrs)
 
 

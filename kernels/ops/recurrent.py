@@ -53,9 +53,9 @@ def _cell_shape(
         units = merge_dim(units, columns, "the widths of cs_prev and h_prev")
     *peepholes, bias = vectors
     for peephole in peepholes:
-        units = merge_dim(units, *with_rank(peephole, 1, "a peephole"), "the units and peepholes")
+        units = merge_dim(units, with_rank(peephole, 1, "a peephole")[0], "the units and peepholes")
     rows, columns = with_rank(w, 2, "w")
-    columns = merge_dim(columns, *with_rank(bias, 1, "b"), "the widths of w and b")
+    columns = merge_dim(columns, with_rank(bias, 1, "b")[0], "the widths of w and b")
     if units is not None:
         merge_dim(columns, 4 * units, "the width of w and four times the units")
         if features is not None:

@@ -43,7 +43,7 @@ def reverse(xp: ArrayModule, x: Array, axis: Host) -> Array:
 
 def _reverse_flagged_shape(x: Spec, dims: Spec) -> Spec:
     common_dtype(BOOLS, dims, what="dims")
-    merge_dim(*with_rank(dims, 1, "dims"), x.rank, "the length of dims and the input's rank")
+    merge_dim(with_rank(dims, 1, "dims")[0], x.rank, "the length of dims and the input's rank")
     return Spec(common_dtype(TENSORS, x), x.shape)
 
 

@@ -60,7 +60,8 @@ def _finite(bound: Callable[[DType], float]) -> Callable[[DType], float]:
     def finite_bound(dtype: DType) -> float:
         if dtype not in FLOATS:
             return bound(dtype)
-        return math.copysign(float(ml_dtypes.finfo(dtype).max), bound(dtype))
+        largest = ml_dtypes.finfo(dtype).max  # type: ignore[no-untyped-call]
+        return math.copysign(float(largest), bound(dtype))
 
     return finite_bound
 

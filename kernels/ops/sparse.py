@@ -219,7 +219,9 @@ def sparse_matmul(
     rows, inner = g.ops("Unpack", a_indices, num=2, axis=1)[:: -1 if adjoint_a else 1]
     b = g.op("ConjugateTranspose", b, (1, 0)) if adjoint_b else b
     scales = g.op("ExpandDims", conjugate(a_values) if adjoint_a else a_values, 1)
-    height = g.op("GatherV2", a_shape, int(adjoint_a), 0)
-    shape = g.op("Pack", height, size_along(b, 1).cast(INT64))
+    height, depth = g.ops("Unpack", a_shape, num=2)[:: -1 if adjoint_a else 1]
+    width = size_along(b, 1).cast(INT64)
+    # This refuses inner sizes that were unknown to the shape rule and turn out to differ.
+    b = g.op("Reshape", b, g.op("Pack", depth, width))
     terms = scales * g.op("GatherV2", b, inner, 0)
-    return g.op("ScatterNd", g.op("ExpandDims", rows, 1), terms, shape)
+    return g.op("ScatterNd", g.op("ExpandDims", rows, 1), terms, g.op("Pack", height, width))

@@ -14,7 +14,7 @@ from ..codegen import vector_math as vm
 from ..codegen.values import Value
 from ..definition import Array, ArrayModule, GradientRule
 from ..erf import erf, erfc
-from .elementwise import TRANSCENDENTAL, primitive
+from .elementwise import TRANSCENDENTAL, conjugate, primitive
 
 
 def _row(names: str, *forms: Any, **traits: Any) -> None:
@@ -56,7 +56,9 @@ def _gaussian(x: Sym) -> Sym:
 
 def _via(grad_op: str) -> GradientRule:
     def gradient(op: Applied, grad: Sym) -> Sym:
-        return op.g.op(grad_op, op.outputs[0], grad)
+        # TensorFlow's other gradient ops conjugate for themselves.
+        y = conjugate(op.outputs[0]) if grad_op in ("TanhGrad", "SigmoidGrad") else op.outputs[0]
+        return op.g.op(grad_op, y, grad)
 
     return gradient
 

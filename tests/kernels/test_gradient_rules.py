@@ -16,7 +16,7 @@ DOUBLED = {np.dtype("float32"): np.dtype("float64"), np.dtype("complex64"): np.d
 def differentiable(case):
     definition = OPS[case.op]
     has_rule = definition.gradient not in (None, no_gradient)
-    by_expansion = definition.gradient is None and definition.kernel is None
+    by_expansion = definition.gradient is None and definition.expand is not None
     floats = [x for x in case.inputs if x.dtype in (*DOUBLED, *DOUBLED.values())]
     ordinary = case.error is None and case.smooth and all(np.isfinite(x).all() for x in floats)
     halves = any(x.dtype.name.endswith("float16") for x in case.inputs)
@@ -67,7 +67,8 @@ def test_first_and_second_gradient(case):
     fed = case.data_positions()
     feeds = {f"x{i}": case.inputs[i] for i in fed}
     xs = [name for name, x in feeds.items() if x.dtype.kind in "fc"]
-    ys = [f"y:{i}" for i, y in enumerate(case.run()) if y.dtype.kind in "fc"]
+    outputs = case.run(tier="reference")
+    ys = [f"y:{i}" for i, y in enumerate(outputs) if y.dtype.kind in "fc" and np.isfinite(y).all()]
     if xs and ys:
         graph, gradients = check_gradient(case.graph(fed), feeds, ys, xs)
         check_gradient(graph, feeds, gradients, xs)
@@ -85,3 +86,25 @@ def test_every_gradient_rule_has_a_row():
         if definition.gradient not in (None, no_gradient, *checked) and not definition.internal
     ]
     assert set(unchecked) <= CHECKED_ELSEWHERE
+
+
+NUMERIC_FAMILIES = """arrays elementwise indexing linear_algebra networks searching sparse structure
+    windows""".split()
+WITHOUT_A_RULE = """Bincount Bitcast BlockLSTM DenseBincount LinSpace ListDiff RaggedBincount
+    RaggedRange Range SparseBincount UniqueWithCounts""".split()
+
+
+def test_numeric_ops_without_a_rule_say_so():
+    refused = set()
+    for case in all_cases(*NUMERIC_FAMILIES):
+        definition = OPS[case.op]
+        floats = [i for i, x in enumerate(case.inputs) if x.dtype.kind == "f"]
+        if definition.gradient or definition.expand or case.error or not floats:
+            continue
+        for port, y in enumerate(case.run(tier="reference")):
+            if y.dtype.kind == "f":
+                wanted = {"of": f"y:{port}", "wrt": [f"x{floats[0]}"]}
+                with pytest.raises(flowlane.UnsupportedOp, match=f"{case.op} has no gradient"):
+                    flowlane.load(case.graph(())).run({}, gradients=wanted)
+                refused.add(case.op)
+    assert refused == set(WITHOUT_A_RULE)

@@ -7,7 +7,7 @@ from flowlane.kernels.registry import OPS, read_attributes
 from flowlane.schemas.graph import Node, Ref
 from flowlane.schemas.shapes import Spec, compatible
 from flowlane.schemas.tensor_values import to_array
-from tests.kernels.cases import over_cases
+from tests.kernels.cases import all_cases, over_cases
 from tests.kernels.table import assert_all_close
 
 
@@ -62,3 +62,19 @@ def test_shape_rule_holds_over_partial_shapes(case):
         assert [spec.dtype for spec in specs] == [y.dtype for y in outputs]
         for spec, y in zip(specs, outputs):
             assert compatible(spec.shape, y.shape), f"{spec} from {list(map(str, inputs))}"
+
+
+# These mean something only inside a larger graph, as do ops with state or with functions.
+STRUCTURAL_OPS = {"Const", "Placeholder", "NoOp", "Gradients"}
+MODULES_ON_HANDLES = {"tables", "variables", "lists"}
+
+
+def test_every_op_on_plain_tensors_has_a_row():
+    def needs_a_row(definition):
+        package, _, module = (definition.kernel or definition.expand).__module__.rpartition(".")
+        built_in = package.startswith("flowlane.kernels") and module not in MODULES_ON_HANDLES
+        in_a_graph = definition.stateful or definition.function_attributes
+        return built_in and not (definition.internal or in_a_graph)
+
+    wanted = {name for name, definition in OPS.items() if needs_a_row(definition)}
+    assert wanted - {case.op for case in all_cases() if succeeds(case)} == STRUCTURAL_OPS

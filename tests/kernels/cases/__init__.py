@@ -11,8 +11,10 @@ from collections import Counter
 import pytest
 
 
-def all_cases():
-    modules = (f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
+def all_cases(*families):
+    """The rows of the named modules, or else of all."""
+    names = families or [module.name for module in pkgutil.iter_modules(__path__)]
+    modules = (f"{__name__}.{name}" for name in names)
     return [case for name in modules for case in importlib.import_module(name).CASES]
 
 

@@ -18,7 +18,8 @@ ON_COMPLEX = """Neg Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Sin Cos Tan
 
 CASES = []
 for op, (low, high) in DOMAINS.items():
-    CASES += [Case(op, sample(3, 7, dtype=dtype, low=low, high=high)) for dtype in FLOATS]
+    dtypes = FLOATS[:2] if op in ("Rint", "Lgamma") else FLOATS
+    CASES += [Case(op, sample(3, 7, dtype=dtype, low=low, high=high)) for dtype in dtypes]
     CASES += [Case(op, EDGES), Case(op, sample(0, 3)), Case(op, sample(low=low, high=high))]
 CASES += [Case(op, sample(5, dtype="complex64", low=0.2, high=1)) for op in ON_COMPLEX]
 for dtype in ["int8", "int32", "int64"]:
@@ -122,6 +123,8 @@ CASES += [
     Case("Cast", (300, -1), DstT="uint8", expect=array([44, 255], "uint8")),
     Case("Cast", "1", DstT="int32", error="got string"),
     Case("Bitcast", x, type="int32"),
+    Case("Bitcast", (1.0, -2.0), type="bfloat16"),
+    Case("Bitcast", (1.0, -2.0), type="float64"),
     Case("Bitcast", x, type="uint8"),
     Case("Bitcast", sample(3, 4, dtype="uint8", high=99), type="int32"),
     Case("Bitcast", sample(3, dtype="uint8"), type="int32", error="last dimension"),

@@ -7,6 +7,7 @@ def private(op, *inputs, **attrs):
     """A row for an op that `tf.raw_ops` hides, but a graph can hold."""
 
     def peer(tf, *inputs, **attrs):
+        from tensorflow.python.framework import op_def_registry
         from tensorflow.python.framework.op_def_library import apply_op
 
         names = {
@@ -16,6 +17,12 @@ def private(op, *inputs, **attrs):
         }[op]
         if op == "_FusedConv2D":
             inputs, attrs = (*inputs, []), {**attrs, "num_args": len(inputs[2])}
+        # None stands for an attribute's default.
+        defaults = {
+            a.name: None for a in op_def_registry.get(op).attr if a.HasField("default_value")
+        }
+        defaults.pop("num_host_args", None)
+        attrs = defaults | attrs
         return tf.function(lambda: apply_op(op, name="y", **dict(zip(names, inputs)), **attrs))()
 
     return Case(op, *inputs, **attrs, peer=peer)
@@ -48,7 +55,8 @@ CASES = [
       for last in ([], ["Relu"], ["Relu6"], ["Elu"], ["Tanh"], ["Sigmoid"])],
     *[Case("_FusedMatMul", a, b, [bias], fused_ops=["BiasAdd", name], peer=gelu_of_product(rough))
       for name, rough in [("GeluExact", False), ("GeluApproximate", True)]],
-    private("_FusedMatMul", a, b, [bias, bias], fused_ops=["BiasAdd"], error="takes 1 more inputs"),
+    Case("_FusedMatMul", a, b, [bias, bias], fused_ops=["BiasAdd"], error="takes 1 more inputs",
+         peer="TensorFlow does not check this"),
     private("_FusedMatMul", a, b, [bias], fused_ops=["BiasAdd", "Shape"], error="elementwise op"),
     private("_FusedConv2D", x, w, [bias], **WINDOW, fused_ops=["BiasAdd", "Relu"]),
     private("_FusedConv2D", x, w, NORM, **WINDOW, fused_ops=["FusedBatchNorm", "Elu"], epsilon=0.1),

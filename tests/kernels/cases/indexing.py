@@ -83,7 +83,7 @@ CASES = [
     Case("Roll", x, (-5, 1, 2), (2, 0, -1)),
     Case("Roll", sample(0, 2), (1,), (1,)),
     Case("Roll", x, (1, 2), (0,), error="must agree"),
-    Case("Roll", 1.0, 1, 0, error="axis must be in"),
+    Case("Roll", x, 1, 3, error="axis must be in"),
 ]
 # fmt: on
 for kind in ["Update", "Add", "Sub", "Max", "Min"]:

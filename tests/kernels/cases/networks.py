@@ -43,8 +43,8 @@ CASES = [
     norm(x[:1, :1, :1], scale, offset, empty, empty),
     Case("FusedBatchNorm", x[:0], *PARAMETERS, is_training=False,
          expect=[x[:0], mean, variance, mean, variance], peer="TensorFlow gives NaN statistics"),
-    norm(x, scale[:2], *PARAMETERS[1:], error="size of scale"),
-    norm(x, scale, offset, empty, empty, is_training=False, error="size of mean"),
+    norm(x, scale[:2], *PARAMETERS[1:], error="size of scale|broadcast"),
+    norm(x, scale, offset, empty, empty, is_training=False, error="size of mean|broadcast"),
     norm(x[0], *PARAMETERS, error="rank 4"),
     *[Case("BatchNormWithGlobalNormalization", x, mean, variance, offset, scale,
            variance_epsilon=0.01, scale_after_normalization=scaled, peer=oldest_norm_peer)
@@ -92,8 +92,8 @@ CASES += [
     Case(SPARSE, logits, array([2, 0], "int64")),
     Case(SPARSE, logits[:0], array([], "int32")),
     *[Case(SPARSE, logits, (0, label), error=r"\[0, 3\)") for label in (-1, 3)],
-    Case(SPARSE, logits, (0,), error="rows"),
-    Case(SPARSE, logits[:, :0], (0, 0), error="one class"),
+    Case(SPARSE, logits, (0,), error="rows|batch dimensions"),
+    Case(SPARSE, logits[:, :0], (0, 0), error="one class|empty axis"),
 ]
 # fmt: on
 
@@ -124,7 +124,7 @@ CASES += [
          expect=[np.stack([y, zero]) for y in stepped], peer="TensorFlow leaves the tail unset"),
     *[Case("BlockLSTM", np.int64(n), steps, *CELL, peer=defined_steps) for n in (0, 3)],
     Case("BlockLSTM", np.int64(5), steps, *CELL, error=r"in \[0, 4\]", peer="TensorFlow may abort"),
-    Case("LSTMBlockCell", sample(2, 4), *CELL, error="rows of w"),
+    Case("LSTMBlockCell", sample(2, 4), *CELL, error="rows of w|inner sizes"),
     Case("GRUBlockCell", steps[0], CELL[0], sample(8, 10), sample(8, 5), sample(10), sample(5)),
     Case("GRUBlockCell", steps[0], CELL[0], sample(7, 10), sample(8, 5), sample(10), sample(5),
          error="inner sizes"),

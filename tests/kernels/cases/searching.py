@@ -23,7 +23,7 @@ for op in ["Cumsum", "Cumprod"]:
 CASES += [
     Case("Where", ((True, False), (True, True)), expect=array([[0, 0], [1, 0], [1, 1]], "int64")),
     *[Case("Where", v) for v in (sample(2, 3, 2, dtype="int32"), (0.0, NAN, -0.0), sample(0, 2))],
-    *[Case("Where", flag) for flag in (True, False)],
+    Case("Where", True, error="rank 1 or more"),
     Case("Unique", (3, 1, 3, 2), expect=[(3, 1, 2), (0, 1, 0, 2)]),
     Case("Unique", ("b", "a", "b"), out_idx="int64"),
     Case("Unique", (NAN, 0.0, -0.0, NAN, 1.0)),

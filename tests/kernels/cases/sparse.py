@@ -46,7 +46,7 @@ CASES = [
     Case("SparseSlice", places, values, shape, long([0]), long([1]), error="must agree"),
     Case("SparseTensorDenseMatMul", shuffled.astype("int32"), values, shape, sample(5, 3)),
     Case("SparseTensorDenseMatMul", nowhere, values[:0], shape, sample(5, 3)),
-    Case("SparseTensorDenseMatMul", places, values, shape, sample(4, 3), error="inner sizes"),
+    Case("SparseTensorDenseMatMul", places, values, shape, sample(4, 3), error="inner|reshape"),
     Case("SparseTensorDenseMatMul", places, values, long([2, 5]), sample(5, 3), error="outside"),
     Case("SparseTensorDenseMatMul", places, values, long([4, 3]), sample(3, 3), error="not in"),
 ]

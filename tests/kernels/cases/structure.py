@@ -18,6 +18,7 @@ CASES = [
     Case("PlaceholderWithDefault", x, shape=[None, 3, 4]),
     Case("CheckNumerics", x, message="logits"),
     Case("CheckNumerics", (1.0, np.inf), message="logits", error="logits.*infinite"),
+    Case("Assert", True, ["never shown"], peer="TensorFlow returns no tensor", expect=[]),
     Case("Assert", False, ["too low", (1, 2, 3, 4)], error=r"\[too low\] \[1 2 3\.\.\.\]"),
     Case("EnsureShape", x, shape=[None, 3, 4]),
     Case("EnsureShape", x, shape=[None, 3], error="must agree"),

@@ -70,6 +70,7 @@ def convolutions(ops, x, w, y, *, xla=False, first=False, dtype="float32", **att
 
 
 x, w = sample(2, 5, 6, 4), sample(3, 2, 4, 3)
+ONEDNN = "TensorFlow's oneDNN kernel overlooks this case"
 VALID, SAME = {"strides": ONES, "padding": "VALID"}, {"strides": ONES, "padding": "SAME"}
 UNEVEN = {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 2, 0, 1, 3, 0, 0]}
 grid, box = image([[1, 2, 3], [4, 5, 6], [7, 8, 9]]), np.ones((2, 2, 1, 1), "float32")
@@ -94,7 +95,7 @@ CASES = [
     *convolutions(PLANAR, x.shape, w.shape, (2, 5, 6, 3), dilations=[1, 2, 3, 1], xla=True,
                   first=True),
     *convolutions(PLANAR, x.shape, (3, 2, 2, 6), (2, 3, 3, 6), strides=TWOS, xla=True),
-    *convolutions(PLANAR, (0, 5, 6, 4), w.shape, (0, 5, 6, 3)),
+    *convolutions(PLANAR, (0, 5, 6, 4), w.shape, (0, 5, 6, 3), xla=True),
     *convolutions(PLANAR, x.shape, w.shape, (2, 5, 6, 3), dtype="float64"),
     *convolutions(PLANAR, (1, 2, 2, 2), (2, 1, 2, 3), (1, 2, 2, 3), dtype="float16"),
     *convolutions(PLANAR, x.shape, w.shape, (2, 5, 6, 3), dtype="int32")[:2],
@@ -107,7 +108,8 @@ CASES = [
                   strides=[1, 1, 2, 3, 1], first=True),
     *convolutions(SOLID, (1, 3, 4, 5, 2), (2, 2, 2, 2, 3), (1, 1, 3, 2, 3), padding="VALID",
                   dilations=[1, 2, 1, 3, 1], xla=True),
-    Case("Conv2D", sample(1, 2, 2, 4), w, **VALID, expect=np.zeros((1, 0, 1, 3), "float32")),
+    Case("Conv2D", sample(1, 2, 2, 4), w, **VALID, expect=np.zeros((1, 0, 1, 3), "float32"),
+         peer=ONEDNN),
     Case("Conv2D", sample(1, 1, 2, 4), w, **VALID, error="does not fit"),
     Case("Conv2D", sample(1, 5, 6, 3), w, **VALID, error="multiple of the filter's 4"),
     Case("Conv2D", x, sample(1, 1, 2, 3), **VALID, error="multiple of the 2 groups"),
@@ -116,8 +118,8 @@ CASES = [
     Case("Conv2D", x, w, strides=[1, 1], padding="SAME", error="4 positive sizes"),
     Case("Conv2D", x, w, strides=[1, 0, 1, 1], padding="SAME", error="4 positive sizes"),
     Case("Conv2D", x, w, strides=[2, 1, 1, 1], padding="SAME", error="1 for the batch"),
-    Case("Conv2D", x, w, strides=ONES, padding="EXPLICIT", error="must be 8 sizes"),
-    Case("Conv2D", x, w, **SAME, explicit_paddings=[0] * 8, error="needs EXPLICIT"),
+    Case("Conv2D", x, w, strides=ONES, padding="EXPLICIT", error="must be 8 sizes", peer=ONEDNN),
+    Case("Conv2D", x, w, **SAME, explicit_paddings=[0] * 8, error="needs EXPLICIT", peer=ONEDNN),
     Case("Conv2D", x, w, **SAME, data_format="NDHWC", error="data_format of 4 axes"),
     Case("DepthwiseConv2dNative", x, sample(1, 1, 2, 1), **VALID, error="channels"),
     Case("Conv2DBackpropInput", x.shape, w, sample(2, 4, 6, 3), **SAME, error="must agree"),
@@ -178,13 +180,13 @@ CASES += [
       for d in ("int32", "uint8", "float16", "float64")],
     Case("AvgPool", sample(1, 3, 3, 2, dtype="float16"), **HALVING),
     Case("MaxPool", x, **ACROSS, expect=np.maximum(x[..., ::2], x[..., 1::2]), smooth=False),
-    Case("MaxPool", x[..., :3], **ACROSS, error="evenly"),
+    Case("MaxPool", x[..., :3], **ACROSS, error="evenly|cannot reshape"),
     Case("MaxPool", x, ksize=[2, 1, 1, 1], **VALID, error="1 for the batch"),
     Case("MaxPool", x, ksize=[1, 0, 1, 1], **VALID, error="positive"),
     Case("MaxPool", x, ksize=TWOS, strides=ONES, **UNEVEN, error="smaller than the window"),
     Case("AvgPool", x, ksize=[1, 9, 1, 1], **VALID, error="does not fit"),
     Case("AvgPoolGrad", x.shape, x, **HALVING, error="must agree"),
-    Case("MaxPoolGrad", x, x, x, **HALVING, error="must agree"),
+    Case("MaxPoolGrad", x, x, x, **HALVING, error="must agree|must start with"),
     Case("MaxPoolV2", x, (1, 3, 2, 1), (1, 2, 1, 1), padding="SAME"),
     Case("MaxPoolV2", grid.reshape(1, 1, 3, 3), (1, 1, 2, 3), (1, 1, 1, 1), padding="VALID",
          data_format="NCHW", expect=image([[6], [9]]).reshape(1, 1, 2, 1), peer="not on the CPU"),
