@@ -17,6 +17,7 @@ from ..schemas.dtypes import INT16, INT32, UINT8, UINT16, UINT32
 from ..schemas.errors import InvalidArgument, brief
 from ..schemas.shapes import NDArray
 from .context import check_memory, checkpoint
+from .image_structure import check_size, check_webp_size, count_gif_frames, plain_png
 from .rules import require
 
 Format: TypeAlias = Literal["Jpeg", "Png", "Gif", "Bmp", "WebP"]
@@ -27,8 +28,7 @@ _MAGIC: dict[bytes, Format] = {
     b"GIF8": "Gif",
     b"BM": "Bmp",
 }
-# Pillow's own pixels, the array made of them, and a conversion or two.
-_BYTES_PER_PIXEL = 32
+_PNG_BITS = 24
 # libpng's weights for red, green and blue in grey, out of 2**15.
 _GREY = np.array([9797, 19234, 3737], UINT32)
 
@@ -52,14 +52,10 @@ def _opened(data: bytes, name: Format) -> Iterator[Any]:
     complaints = OSError, SyntaxError, ValueError, EOFError, LookupError, struct.error, zlib.error
     try:
         with reader(io.BytesIO(data)) as image:
-            _check_size(image.size)
+            check_size(*image.size)
             yield image
     except (*complaints, Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise InvalidArgument(f"the {name.upper()} file is damaged: {brief(str(error))}") from None
-
-
-def _check_size(size: tuple[int, ...]) -> None:
-    check_memory((*size, _BYTES_PER_PIXEL), UINT8)
 
 
 def _pixels(image: Any, mode: str | None = None) -> NDArray:
@@ -76,29 +72,28 @@ def _require_channels(name: str, channels: int, *allowed: int) -> None:
 
 def read_jpeg(data: bytes, channels: int, ratio: int, fast: bool, smooth: bool) -> NDArray:
     """`fast` picks libjpeg's quicker transform; `smooth` interpolates subsampled colour."""
+    from PIL import Image
+
     _require_channels("JPEG", channels, 1, 3)
     with _opened(data, "Jpeg") as image:
+        require(channels != 1 or image.mode != "CMYK", "a CMYK JPEG file cannot be read as grey")
         luma, *chroma = [layer[1:3] for layer in image.layer]
-        factors = [luma[i] // chroma[0][i] if chroma else 1 for i in (1, 0)]
+        factors = [luma[i] // max(chroma[0][i], 1) if chroma else 1 for i in (1, 0)]
         # When it shrinks a picture, libjpeg shrinks colour less if that can spare it upsampling.
-        subsampled = max(factors) == 2 and ratio < 8 and (ratio == 1 or min(factors) == 1)
+        halved = max(factors) == 2 and min(factors) > 0
+        subsampled = halved and ratio < 8 and (ratio == 1 or min(factors) == 1)
         # Pillow has one switch for the quick transform and for blocky colour, so to have the
         # first without the second, colour is smoothed here.
         smooth_here = fast and smooth and subsampled and channels != 1 and image.mode == "RGB"
-        mode = "L" if channels == 1 else "YCbCr" if smooth_here else None
-        image.draft(mode, (max(image.width // ratio, 1), max(image.height // ratio, 1)))
-        scale = image.decoderconfig[0]
-        image.decoderconfig = (scale, fast)
-        pixels = _pixels(image)
-        if image.mode == "YCbCr":
-            pixels = _smoothed_rgb(pixels[0], *factors)[None]
-        elif image.mode == "CMYK":
-            ink = 255 - pixels.astype(UINT16)
-            pixels = (ink[..., :3] * ink[..., 3:] // 255).astype(UINT8)
-    # Pillow doesn't shrink a side below one pixel.
-    pixels = pixels[:, :: ratio // scale or 1, :: ratio // scale or 1]
-    if channels == 1 and pixels.shape[-1] == 3:
-        return _grey(pixels)
+        image.draft("L" if channels == 1 else "YCbCr" if smooth_here else None, None)
+        size = -(-image.width // ratio), -(-image.height // ratio)
+        settings = *image.tile[0].args, ratio, fast
+        pixels = _pixels(Image.frombytes(image.mode, size, data, "jpeg", *settings))
+    if smooth_here:
+        pixels = _smoothed_rgb(pixels[0], *factors)[None]
+    elif image.mode == "CMYK":
+        ink = 255 - pixels.astype(UINT16)
+        pixels = (ink[..., :3] * ink[..., 3:] // 255).astype(UINT8)
     return pixels.repeat(3, axis=-1) if channels == 3 and pixels.shape[-1] == 1 else pixels
 
 
@@ -162,6 +157,7 @@ def _png_bytes(data: bytes, layout: str) -> NDArray:
 
 def read_png(data: bytes, channels: int) -> NDArray:
     """uint16 where the file has 16 bits to a sample."""
+    data = plain_png(data)
     with _opened(data, "Png") as image:
         layout, clear = image.tile[0].args, image.info.get("transparency")
         # Pillow keeps only one byte of a 16-bit colour sample, so each is read in turn.
@@ -174,11 +170,17 @@ def read_png(data: bytes, channels: int) -> NDArray:
             pixels, clear = _pixels(image, "RGB" if clear is None else "RGBA"), None
         else:
             pixels = _pixels(image, "L" if image.mode == "1" else None)
-    if clear is not None and channels in (0, 4):
-        opaque = (pixels != np.array(clear)).any(axis=-1, keepdims=True)
-        alpha = (opaque * np.iinfo(pixels.dtype).max).astype(pixels.dtype)
-        pixels = np.concatenate([pixels, alpha], axis=-1)
-    return _with_channels(pixels, channels)
+    if channels != 4 or pixels.shape[-1] % 2 == 0:
+        return _with_channels(pixels, channels)
+    full, largest_sample = np.iinfo(pixels.dtype).max, 2 ** data[_PNG_BITS] - 1
+    result = _with_channels(pixels, channels)
+    if clear is None:
+        # As in TensorFlow, which doesn't scale this up in a file of fewer than 8 bits.
+        result[..., 3] = largest_sample
+    else:
+        key = (np.array(clear) & largest_sample) * (full // largest_sample)
+        result[..., 3] = (pixels != key).any(axis=-1) * full
+    return result
 
 
 def read_bmp(data: bytes, channels: int) -> NDArray:
@@ -193,7 +195,7 @@ def read_bmp(data: bytes, channels: int) -> NDArray:
         width > 0 and height != 0 and len(data) == start + row_bytes * abs(height),
         f"the BMP file is damaged: {len(data)} bytes for {width} by {abs(height)} pixels",
     )
-    _check_size((width, abs(height)))
+    check_size(width, abs(height))
     rows = np.frombuffer(data, UINT8, offset=start).reshape(-1, row_bytes)[:, : width * count]
     pixels = rows[:: -1 if height > 0 else 1].reshape(1, -1, width, count)
     return _with_channels(pixels[..., [2, 1, 0, 3][:count] if count > 1 else [0]], channels)
@@ -201,13 +203,13 @@ def read_bmp(data: bytes, channels: int) -> NDArray:
 
 def read_animation(data: bytes, name: Format, channels: int, all_frames: bool) -> NDArray:
     """A GIF or WebP file."""
-    if name == "Gif" and len(data) >= 10:
-        # Pillow may allocate a canvas as it reads the first frame's header.
-        _check_size(struct.unpack_from("<HH", data, 6))
+    count = count_gif_frames(data) if name == "Gif" else 0
+    if name == "WebP":
+        check_webp_size(data)
     with _opened(data, name) as image:
         mode = "RGB" if name == "Gif" else "RGBA" if image.is_animated else image.mode
         _require_channels(name.upper(), channels, len(mode))
-        count, size = image.n_frames if all_frames else 1, image.size
+        count, size = (count or image.n_frames) if all_frames else 1, image.size
         check_memory((count, *size, len(mode)), UINT8)
         frames = np.empty((count, image.height, image.width, len(mode)), UINT8)
         for index in range(count):

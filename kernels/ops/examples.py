@@ -77,6 +77,8 @@ def _parse_v2_shape(
     ]:
         merge_dim(keys.size, len(described), f"the numbers of {kind} keys and features")
     bounds: Dims = (None if serialized.size is None else serialized.size + 1,)
+    if serialized.rank == 0:
+        bounds = (0,)
     return [
         *_output_specs(serialized.shape, defaults, sparse_types, dense_shapes),
         *[Spec(_feature_dtype(dtype), (None,)) for dtype in ragged_value_types],
@@ -102,7 +104,7 @@ def parse_example_v2(
     keys = [*sparse_keys.flat, *dense_keys.flat, *ragged_keys.flat]
     dtypes = (*sparse_types, *(default.dtype for default in dense_defaults), *ragged_value_types)
     columns = iter(read_columns(serialized.ravel().tolist(), keys, dtypes))
-    # One example alone has no batch axis.
+    # One example alone has no batch axis, and so no row splits.
     first_axis = 1 - serialized.ndim
     sparse, dense, ragged = [], [], []
     for dtype in sparse_types:
@@ -118,7 +120,8 @@ def parse_example_v2(
         dense.append(batch.reshape(batch.shape[first_axis:]))
     for dtype, split_dtype in zip(ragged_value_types, ragged_split_types):
         values, lengths = flattened(next(columns), dtype)
-        ragged.append((values, row_splits(lengths).astype(split_dtype)))
+        splits = row_splits(lengths) if serialized.ndim else vector([], split_dtype)
+        ragged.append((values, splits.astype(split_dtype)))
     return [*chain.from_iterable(zip(*sparse)), *dense, *chain.from_iterable(zip(*ragged))]
 
 
