@@ -16,6 +16,7 @@ from .dispatch import execute
 from .fallbacks import Fallback, fallbacks
 from .passes.cluster import cluster
 from .passes.copies import insert_copies
+from .passes.patterns import fuse_patterns
 from .passes.place import place
 from .passes.simplify import expand_composites, simplify
 from .plan import Plan, bind_plan
@@ -60,7 +61,7 @@ class Variant:
         else:
             graph = self.placed[0]
         if tier == "tuned":
-            graph = cluster(graph, program.machine)
+            graph = cluster(fuse_patterns(graph), program.machine)
         return schedule(insert_copies(graph, ()), program.machine, self.measured)
 
     def plan(self, tier: Tier) -> Plan:

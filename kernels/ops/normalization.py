@@ -1,4 +1,4 @@
-"""Batch normalization and local response normalization."""
+"""Batch, layer and local response normalization."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,9 +12,9 @@ from ..builder import Builder, Sym
 from ..definition import Array, ArrayModule
 from ..pool import reduce_along
 from ..registry import composite, op
-from ..rules import common_dtype, require, with_rank
+from ..rules import common_dtype, require, with_least_rank, with_rank
 from ..windows import Format, Sweep
-from .elementwise import widened
+from .elementwise import per_element, widened
 from .layouts import image_dims, move_channels_back, move_channels_last
 
 
@@ -163,6 +163,20 @@ def oldest_batch_norm(
     scale = gamma if scale_after_normalization else g.op("OnesLike", gamma)
     inputs = x, scale, beta, mean, variance
     return g.op("FusedBatchNormV3", *inputs, epsilon=variance_epsilon, is_training=False)
+
+
+@op(
+    "_Normalize",
+    infer=lambda x, **_: Spec(common_dtype(FLOATS, x), with_least_rank(x, 1, "the input")),
+    flops=per_element(6),
+    widen=True,
+    internal=True,
+)
+def normalize_rows(xp: ArrayModule, x: Array, *, epsilon: float) -> Array:
+    """(x - mean) / sqrt(variance + epsilon) along the last axis."""
+    y = x - x.sum(axis=-1, keepdims=True) / x.shape[-1]
+    y /= xp.sqrt((y * y).sum(axis=-1, keepdims=True) / x.shape[-1] + epsilon)
+    return y
 
 
 def _neighbours_shape(x: Spec, *, radius: int) -> Spec:
