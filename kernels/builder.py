@@ -138,7 +138,8 @@ class Builder:
     def constant(self, value: Any, dtype: DType | None = None) -> Sym:
         if isinstance(value, Sym):
             return value
-        array = to_array(value) if dtype is None else np.asarray(value).astype(dtype)
+        with np.errstate(all="ignore"):
+            array = to_array(value) if dtype is None else np.asarray(value).astype(dtype)
         return self.op("Const", value=array)
 
     def like(self, sibling: Sym, value: Any) -> Sym:

@@ -5,18 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ...schemas.dtypes import (
-    FLOATS,
-    INTEGERS,
-    PLAIN,
-    REALS,
-    STRING,
-    TENSORS,
-    DType,
-)
+from ...schemas.dtypes import FLOAT64, FLOATS, INT64, INTEGERS, PLAIN, REALS, STRING, TENSORS, DType
 from ...schemas.shapes import Spec
 from ..autodiff import no_gradient, sum_to_shape
 from ..builder import Applied, Builder, Sym
+from ..context import check_memory
 from ..definition import Array, ArrayModule, Host
 from ..registry import composite, op
 from ..rules import as_int, as_ints, common_dtype, known_int, known_shape, normal_axis, require
@@ -86,7 +79,9 @@ def _range_shape(start: Spec, limit: Spec, delta: Spec) -> Spec:
 
 @op("Range", infer=_range_shape)
 def range_(xp: ArrayModule, start: Host, limit: Host, delta: Host) -> Array:
-    steps = xp.arange(_range_length(start, limit, delta)).astype(start.dtype)
+    count = _range_length(start, limit, delta)
+    check_memory((count,), INT64)
+    steps = xp.arange(count).astype(start.dtype)
     return (steps * delta.item() + start.item()).astype(start.dtype, copy=False)
 
 
@@ -99,6 +94,7 @@ def _linspace_shape(start: Spec, stop: Spec, num: Spec) -> Spec:
 
 @op("LinSpace", infer=_linspace_shape, widen=True)
 def linspace(xp: ArrayModule, start: Host, stop: Host, num: Host) -> Array:
+    check_memory((as_int(num),), FLOAT64)
     return xp.linspace(start.item(), stop.item(), as_int(num), dtype=start.dtype)
 
 
@@ -128,5 +124,7 @@ def _one_hot_gradient(op: Applied, grad: Sym) -> list[Any]:
 def one_hot(
     xp: ArrayModule, indices: Array, depth: Host, on: Array, off: Array, *, axis: int = -1
 ) -> Array:
-    hot = indices.reshape(*indices.shape, 1) == xp.arange(as_int(depth))
+    count = as_int(depth)
+    check_memory((count,), INT64)
+    hot = indices.reshape(*indices.shape, 1) == xp.arange(count)
     return xp.where(xp.moveaxis(hot, -1, axis), on.reshape(()), off.reshape(()))
