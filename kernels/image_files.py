@@ -109,7 +109,7 @@ def _smoothed_rgb(blocky: NDArray, down: int, across: int) -> NDArray:
     """RGB from YCbCr whose colour samples are repeated, in libjpeg's integer arithmetic."""
     height, width = blocky.shape[:2]
 
-    def colour(channel: int) -> NDArray:
+    def colour(channel: int) -> Any:
         plane = blocky[::down, ::across, channel].astype(INT16)
         if across == 2 and plane.shape[1] <= 2:
             plane = blocky[..., channel]

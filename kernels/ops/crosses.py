@@ -59,7 +59,7 @@ def _cross_shape(
 def _row_lengths(indices: NDArray, batch: int) -> NDArray:
     rows = indices[:, 0]
     require(
-        not len(rows) or (rows[0] >= 0 and rows[-1] < batch and (rows[1:] >= rows[:-1]).all()),
+        bool(((rows >= 0) & (rows < batch)).all() and (rows[1:] >= rows[:-1]).all()),
         f"the rows of a sparse feature must be in order and in [0, {batch})",
     )
     return np.bincount(rows, minlength=batch)
@@ -80,7 +80,7 @@ def _crossings(inputs: Sequence[Array], sparse_count: int) -> tuple[NDArray, lis
     lengths += [np.full(batch, x.shape[1]) for x in dense]
     # In floats, which cannot wrap round.
     total = np.nansum(np.prod(lengths, axis=0, dtype=FLOAT64))
-    check_memory((2 * len(columns) + 4, min(total, 2.0**62)), INT64)
+    check_memory((2 * len(columns) + 4, int(min(total, 2.0**62))), INT64)
     indices, shape = sparse_layout(np.prod(lengths, axis=0))
 
     # A cross's place in its row, in mixed radix, says which value it takes from each feature.

@@ -20,7 +20,7 @@ _SAMPLES = frozenset({UINT8, UINT16})
 _DECODER: Any = {"variable_time": True, "flops": lambda *_, **__: 1e8}
 
 
-def _converted(pixels: NDArray, dtype: DType, format: image_files.Format) -> NDArray:
+def _converted(pixels: NDArray, dtype: DType, format: image_files.Format) -> Array:
     if pixels.dtype == dtype:
         return pixels
     check_memory(pixels.shape, dtype)
@@ -41,7 +41,7 @@ def _frames(
     ratio: int = 1,
     fast: bool = True,
     smooth: bool = True,
-) -> NDArray:
+) -> Array:
     data = contents.item()
     format = image_files.format_of(data)
     if format == "Jpeg":

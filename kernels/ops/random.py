@@ -68,11 +68,16 @@ def _distribution(name: str, draw: Draw) -> None:
         return draw(xp, generator, as_ints(shape), dtype).astype(dtype, copy=False)
 
 
+def uniform_steps(dtype: DType) -> int:
+    """How many values a uniform draw may take."""
+    return 1 << int(ml_dtypes.finfo(dtype).nmant)  # type: ignore[no-untyped-call]
+
+
 def _uniform(xp: ArrayModule, generator: Any, shape: Ints, dtype: DType) -> Array:
     if dtype not in HALVES:
         return generator.random(shape, dtype)
     # Rounding to nearest would sometimes give 1.
-    steps = 2 ** int(ml_dtypes.finfo(dtype).nmant)
+    steps = uniform_steps(dtype)
     return xp.floor(generator.random(shape, FLOAT32) * steps) / steps
 
 

@@ -190,51 +190,27 @@ def _grid(align_corners: bool, half_pixel_centers: bool = False) -> Grid:
     return "align_corners" if align_corners else "legacy"
 
 
-def _interpolated(images: Sym, size: Sym, method: Method, grid: Grid) -> Sym:
+def _resized(method: Method, images: Sym, size: Sym, grid: Grid) -> Sym:
     # Integers are left for the kernel, which converts only the pixels that it reads.
-    source = images.cast(FLOAT32) if images.dtype in FLOATS else images
-    return images.g.op("_Resize", source, size, method=method, grid=grid)
+    if images.dtype in FLOATS and method != "nearest":
+        images = images.cast(FLOAT32)
+    return images.g.op("_Resize", images, size, method=method, grid=grid)
 
 
-def _interpolation(name: str, method: Method) -> None:
-    @composite(name, host_inputs=(1,))
-    def forward(
-        g: Builder,
-        images: Sym,
-        size: Sym,
-        *,
-        align_corners: bool = False,
-        half_pixel_centers: bool = False,
-    ) -> Sym:
-        return _interpolated(images, size, method, _grid(align_corners, half_pixel_centers))
-
-    @composite(f"{name}Grad")
-    def backward(
-        g: Builder,
-        grads: Sym,
-        original_image: Sym,
-        *,
-        align_corners: bool = False,
-        half_pixel_centers: bool = False,
-    ) -> Sym:
-        common_dtype(FLOATS, grads.spec, what="grads")
-        dtype = common_dtype(FLOATS, original_image.spec, what="original_image")
-        with_rank(original_image.spec, 4, "original_image")
-        size, grid = _size_of(original_image), _grid(align_corners, half_pixel_centers)
-        return g.op("_ResizeAdjoint", grads, size, method=method, grid=grid).cast(dtype)
+def _sent_back(method: Method, grads: Sym, original_image: Sym, grid: Grid) -> Sym:
+    common_dtype(FLOATS, grads.spec, what="grads")
+    dtype = common_dtype(FLOATS, original_image.spec, what="original_image")
+    with_rank(original_image.spec, 4, "original_image")
+    size = _size_of(original_image)
+    return grads.g.op("_ResizeAdjoint", grads, size, method=method, grid=grid).cast(dtype)
 
 
-_interpolation("ResizeBilinear", "bilinear")
-_interpolation("ResizeBicubic", "bicubic")
+def _sent_back_to_size(method: Method, grads: Sym, size: Sym, grid: Grid) -> Sym:
+    return grads.g.op("_ResizeAdjoint", grads, size, method=method, grid=grid)
 
 
-@composite("ResizeArea", host_inputs=(1,))
-def resize_area(g: Builder, images: Sym, size: Sym, *, align_corners: bool = False) -> Sym:
-    return _interpolated(images, size, "area", _grid(align_corners))
-
-
-def _nearest_neighbour(name: str, kernel: str) -> None:
-    @composite(name, host_inputs=(1,))
+def _on_any_grid(name: str, method: Method, build: Callable[[Method, Sym, Sym, Grid], Sym]) -> None:
+    @composite(name, host_inputs=() if build is _sent_back else (1,))
     def expand(
         g: Builder,
         images: Sym,
@@ -243,9 +219,17 @@ def _nearest_neighbour(name: str, kernel: str) -> None:
         align_corners: bool = False,
         half_pixel_centers: bool = False,
     ) -> Sym:
-        grid = _grid(align_corners, half_pixel_centers)
-        return g.op(kernel, images, size, method="nearest", grid=grid)
+        return build(method, images, size, _grid(align_corners, half_pixel_centers))
 
 
-_nearest_neighbour("ResizeNearestNeighbor", "_Resize")
-_nearest_neighbour("ResizeNearestNeighborGrad", "_ResizeAdjoint")
+_on_any_grid("ResizeBilinear", "bilinear", _resized)
+_on_any_grid("ResizeBicubic", "bicubic", _resized)
+_on_any_grid("ResizeNearestNeighbor", "nearest", _resized)
+_on_any_grid("ResizeBilinearGrad", "bilinear", _sent_back)
+_on_any_grid("ResizeBicubicGrad", "bicubic", _sent_back)
+_on_any_grid("ResizeNearestNeighborGrad", "nearest", _sent_back_to_size)
+
+
+@composite("ResizeArea", host_inputs=(1,))
+def resize_area(g: Builder, images: Sym, size: Sym, *, align_corners: bool = False) -> Sym:
+    return _resized("area", images, size, _grid(align_corners))

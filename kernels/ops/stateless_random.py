@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from ...schemas.dtypes import FLOAT32, FLOAT64, INDICES, INT32, INT64, UINT32, UINT64, DType
@@ -18,7 +17,7 @@ from ..definition import Array, ArrayModule, Host
 from ..registry import composite, op
 from ..rules import as_int, as_ints, common_dtype, known_int, known_shape, require, with_rank
 from .elementwise import per_element
-from .random import classes_drawn, floats_shape, integers_shape, multinomial_shape
+from .random import classes_drawn, floats_shape, integers_shape, multinomial_shape, uniform_steps
 
 _PHILOX, _ANY_ALGORITHM = 1, 3
 _WORD = 2**32 - 1
@@ -67,7 +66,7 @@ def _draw(
 
 
 def _uniform(words: Array, dtype: DType) -> Array:
-    steps = 2 ** int(ml_dtypes.finfo(dtype).nmant)
+    steps = uniform_steps(dtype)
     if dtype == FLOAT64:
         return ((words[:, 0::2] << 32 | words[:, 1::2]) & steps - 1).astype(FLOAT64) / steps
     return (words & steps - 1).astype(FLOAT32) / steps

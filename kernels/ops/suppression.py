@@ -188,7 +188,7 @@ def select_in_each_class(
         for label in np.flatnonzero((scores[image] > score_threshold).any(axis=0)):
             of_class = boxes[image, :, label], scores[image, :, label]
             chosen = _choose(*of_class, min(each, size), iou_threshold, score_threshold)[0]
-            found += [(box, label) for box in chosen]
+            found += [(box, int(label)) for box in chosen]
         pairs = np.array(found, INT64).reshape(-1, 2)
         order = np.argsort(-scores[image, *pairs.T], kind="stable")
         which, label = pairs[order[:size]].T

@@ -76,7 +76,7 @@ def row_splits(lengths: Sequence[int] | NDArray) -> NDArray:
 
 def require_splits(splits: NDArray, count: int, what: str) -> None:
     require(
-        splits[0] == 0 and splits[-1] == count and (splits[1:] >= splits[:-1]).all(),
+        bool(splits[0] == 0 and splits[-1] == count and (splits[1:] >= splits[:-1]).all()),
         f"{what} must rise from 0 to the number of values, {count}",
     )
 
