@@ -7,6 +7,7 @@ import numpy as np
 
 from ...schemas.dtypes import (
     BOOLS,
+    FLOAT64,
     FLOATS,
     INT64,
     INTEGERS,
@@ -168,7 +169,7 @@ def half_sum_of_squares(g: Builder, x: Sym) -> Sym:
 
 @composite("EuclideanNorm", host_inputs=(1,))
 def euclidean_norm(g: Builder, x: Sym, axes: Sym, *, keep_dims: bool = False) -> Sym:
-    wide = widened(x)
+    wide = x.cast(FLOAT64) if x.dtype in INTEGERS else widened(x)
     return g.op("Sqrt", g.op("Sum", wide * conjugate(wide), axes, keep_dims=keep_dims)).cast(
         x.dtype
     )

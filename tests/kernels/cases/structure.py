@@ -85,6 +85,7 @@ CASES = [
     Case("L2Loss", (3.0, 4.0), expect=12.5),
     *[Case("L2Loss", value) for value in (x, nothing, 2.0, x.astype("float16"))],
     Case("EuclideanNorm", (3.0, 4.0), 0, expect=5.0),
+    Case("EuclideanNorm", (3, 5), 0, expect=5),
     Case("EuclideanNorm", x, (0, -1), keep_dims=True),
     Case("EuclideanNorm", sample(2, 3, dtype="complex64"), 1),
     Case("EuclideanNorm", nothing, 0, smooth=False),
