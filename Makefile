@@ -1,0 +1,47 @@
+PYTHON ?= python3
+INSTALL = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo serve test lint test-peers constraints clean
+
+demo: .venv/.product
+	.venv/bin/python examples/demo.py
+
+serve: .venv/.product
+	.venv/bin/flowlane serve
+
+test: .venv/.test
+	.venv/bin/pytest
+
+lint: .venv/.lint
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/python scripts/check_types.py
+	.venv/bin/python scripts/check_imports.py
+
+# The references take gigabytes, so they have an environment of their own.
+test-peers: .venv-peers/.peers
+	.venv-peers/bin/pytest tests/peers
+
+# Needs uv. The pins hold for every supported Python and platform.
+constraints:
+	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header \
+	  --no-annotate --extra test --extra lint --extra peers --output-file constraints.txt
+
+clean:
+	rm -rf .venv .venv-peers build *.egg-info
+
+.venv/bin/python .venv-peers/bin/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Flowlane needs Python 3.11 or later; try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(@:/bin/python=)
+
+.venv/.product: pyproject.toml constraints.txt | .venv/bin/python
+	.venv/bin/python $(INSTALL) --editable .
+	@touch $@
+
+.venv/.test .venv/.lint: .venv/.%: pyproject.toml constraints.txt | .venv/bin/python
+	.venv/bin/python $(INSTALL) --editable '.[$*]'
+	@touch $@
+
+.venv-peers/.peers: pyproject.toml constraints.txt | .venv-peers/bin/python
+	.venv-peers/bin/python $(INSTALL) --editable '.[test,peers]'
+	@touch $@
