@@ -10,8 +10,9 @@ from ..kernels.builder import infer_outputs
 from ..kernels.definition import Array
 from ..kernels.registry import OPS
 from ..schemas.dtypes import OPAQUE
+from ..schemas.errors import InvalidArgument
 from ..schemas.graph import Node
-from ..schemas.shapes import Spec
+from ..schemas.shapes import Spec, compatible
 from .run import current_run
 
 
@@ -54,3 +55,27 @@ class Guarded:
         if position in self._on_host:
             return Spec.of(np.asarray(array))
         return planned if planned.static else Spec(planned.dtype, array.shape)
+
+
+def needs_verifying(node: Node, inputs: Sequence[Spec]) -> bool:
+    """Whether its outputs' shapes were worked out from what other nodes did before."""
+    opaque = any(spec.dtype in OPAQUE for spec in inputs)
+    has_tensors = any(spec.dtype not in OPAQUE for spec in node.outputs)
+    return has_tensors and (opaque or bool(OPS[node.op].function_attributes))
+
+
+class Verified:
+    """Later steps, generated code among them, trust the planned shapes."""
+
+    def __init__(self, call: Call, node: Node) -> None:
+        self._call, self._outputs = call, node.outputs
+
+    def __call__(self, *arrays: Array) -> Any:
+        result = self._call(*arrays)
+        for spec, y in zip(self._outputs, (result,) if len(self._outputs) == 1 else result):
+            if y.shape != spec.shape and not compatible(spec.shape, y.shape):
+                raise InvalidArgument(
+                    f"expected a result of {spec} from the declared shapes, "
+                    f"got {Spec(y.dtype, y.shape)}"
+                )
+        return result

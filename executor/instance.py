@@ -11,9 +11,8 @@ import numpy as np
 from ..schemas.requests import Request
 from ..schemas.result import Result
 from ..schemas.shapes import NDArray
-from .dispatch import check_deferred
 from .planner import Planner
-from .run import Run
+from .run import Run, taking_turns
 from .wiring import Answer, Wiring
 
 # About what two hops between threads cost; and no other request waits longer than this.
@@ -25,6 +24,8 @@ class Instance:
         self.planner, self.engine = planner, planner.engine
         self._state: dict[str, Any] | None = None
         self._creating_state = threading.Lock()
+        self._writing = threading.Lock()
+        """Runs that write take turns, so that none loses another's update."""
 
     def run(self, request: Request, run: Run | None = None) -> Result:
         """On this thread, with help from the pool."""
@@ -61,14 +62,16 @@ class Instance:
     ) -> Result:
         variant, names = answer or wiring.answer(arrays)
         plan = variant.plan(request.tier)
-        run.resources = self._new_state(run) if self._state is None else self._state
+        run.resources = self._new_state() if self._state is None else self._state
         run.tier = request.tier
         if request.trace:
             run.trace = []
         planned = perf_counter()
-        values = _owned(variant.run(plan, arrays, run))
-        if run.deferred:
-            check_deferred(run)
+        if variant.program.writes:
+            with taking_turns(self._writing):
+                values = _owned(variant.run(plan, arrays, run))
+        else:
+            values = _owned(variant.run(plan, arrays, run))
         wrt = request.query.gradients_wrt
         return Result(
             dict(zip(names, values)),
@@ -83,10 +86,10 @@ class Instance:
             run.trace,
         )
 
-    def _new_state(self, run: Run) -> dict[str, Any]:
+    def _new_state(self) -> dict[str, Any]:
         with self._creating_state:
             if self._state is None:
-                self._state = self.planner.fresh_state(run)
+                self._state = self.planner.fresh_state()
             return self._state
 
 

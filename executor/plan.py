@@ -6,11 +6,13 @@ So every lane simply empties a slot after its last use, and a value goes with it
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..kernels.binding import Call
+from ..kernels.builder import callees, writes_state
 from ..kernels.context import checkpoint
 from ..kernels.handlers.base import Accelerator, Duty, OpHandler
 from ..kernels.region import CLUSTER, Region
@@ -21,8 +23,9 @@ from ..schemas.errors import Error, at_node
 from ..schemas.graph import Graph, Node, Ref
 from ..schemas.limits import Limits
 from .footprint import Footprint, footprint
-from .guards import Guarded, is_foreseen
+from .guards import Guarded, Verified, is_foreseen, needs_verifying
 from .passes.copies import COPY, input_devices
+from .run import current_run
 from .schedule import Schedule, queue_of
 
 Slots = list[Any]
@@ -83,6 +86,7 @@ def bind_plan(
     units = _units(graph, lanes)
     calls = _compiled(graph, [u for lane in units for u in lane], handlers)
     table = _SlotTable(graph, handlers)
+    accelerated = len(handlers) > 1 and any(node.device != HOST for node in schedule.steps)
     bound = []
     for number, (layout, lane) in enumerate(zip(schedule.lanes, units)):
         device, duty = queue_of(lane[0].nodes[0]) if lane else (HOST, "compute")
@@ -95,7 +99,11 @@ def bind_plan(
         for unit in lane:
             checkpoint()
             first = unit.nodes[0]
-            table.add(unit, calls.get(first.name) or _bind(graph, first, handlers[device]))
+            call = calls.get(first.name) or _bind(graph, first, handlers[device])
+            # Bad input that a device has yet to report must not reach a variable or steer a loop.
+            if accelerated and (writes_state(first) or callees(first)):
+                call = partial(_once_settled, call)
+            table.add(unit, call)
     fetch = table.finish()
     predictable = all(_is_predictable(graph, node) for node in schedule.steps)
     generated = all(node.op == CLUSTER and node.device == HOST for node in schedule.steps)
@@ -155,7 +163,13 @@ def _bind(graph: Graph, node: Node, handler: OpHandler) -> Call:
         call = handler.bind(node, inputs)
     except Error as error:
         raise at_node(error, *node.submitted) from None
+    call = Verified(call, node) if needs_verifying(node, inputs) else call
     return call if is_foreseen(node, inputs) else Guarded(call, node, inputs)
+
+
+def _once_settled(call: Call, *arrays: Any) -> Any:
+    current_run().settle()
+    return call(*arrays)
 
 
 def _is_predictable(graph: Graph, node: Node) -> bool:

@@ -1,18 +1,20 @@
 """A model's plans, which all of its instances share."""
 
-import copy
 import threading
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
+from ..schemas.errors import InvalidArgument, TooLarge
 from ..schemas.model import ModelDef
 from ..schemas.requests import Query, Request
 from ..schemas.shapes import Spec
 from .engine import Engine
 from .explain import explain
 from .feeds import find_tensor
+from .initial_state import InitialState
 from .lru import Lru
-from .run import Run
+from .passes.variables import Saved
 from .wiring import Defaults, Wiring
 
 _MOST_QUERIES = 32
@@ -22,8 +24,10 @@ class Planner:
     def __init__(self, model: ModelDef, engine: Engine, defaults: Defaults | None = None) -> None:
         self.model, self.engine, self.defaults = model, engine, defaults or Defaults()
         self._wirings: Lru[Wiring] = Lru(_MOST_QUERIES)
-        self._pristine: dict[str, Any] | None = None
-        self._initializing = threading.Lock()
+        self._initial = InitialState(model, engine)
+        self._written: frozenset[str] | None = None
+        """The saved variables that the wirings don't take for constants."""
+        self._rewiring = threading.Lock()
         signature = model.signature(self.defaults.signature)
         for name in self.defaults.inputs or ():
             find_tensor(model.graph, name, signature.inputs if signature else {}, "input")
@@ -33,16 +37,36 @@ class Planner:
     @property
     def is_stateless(self) -> bool:
         """Whether a new instance is known to start with no variables or tables."""
-        return self._pristine == {}
+        return self._initial.is_empty
 
     def wired(self, query: Query, fed: Collection[str]) -> Wiring | None:
         return self._wirings.get((query, *fed))
 
     def wiring(self, query: Query, fed: Collection[str]) -> Wiring:
         key = (query, *fed)
-        return self._wirings.get(key) or self._wirings.obtain(
-            key, lambda: Wiring(self.model, self.defaults, query, fed, self.engine)
-        )
+        return self._wirings.get(key) or self._new_wiring(query, fed)
+
+    def _new_wiring(self, query: Query, fed: Collection[str]) -> Wiring:
+        """A saved variable is a constant until a signature, or a request by name, may write it."""
+        wiring = Wiring(self.model, self.defaults, query, fed, self.engine)
+        has_saved = self.model.variables or self.model.initializers
+        written = wiring.written_variables() if has_saved else set()
+        if has_saved and self._written is None:
+            written |= self._written_by_signatures()
+        with self._rewiring:
+            if self._written is None or not written <= self._written:
+                self._written = frozenset(written.union(self._written or ()))
+                self._wirings = Lru(_MOST_QUERIES)
+            wiring.assume(Saved(self._initial.variables, self._written))
+            return self._wirings.obtain((query, *fed), lambda: wiring)
+
+    def _written_by_signatures(self) -> set[str]:
+        written: set[str] = set()
+        for name, signature in self.model.signatures.items():
+            with suppress(InvalidArgument, TooLarge):
+                wiring = Wiring(self.model, Defaults(), Query(name), signature.inputs, self.engine)
+                written |= wiring.written_variables()
+        return written
 
     def explain(self, request: Request) -> dict[str, Any]:
         """The reply of `POST /v1/plan`. Inputs that aren't given count as they are declared."""
@@ -71,14 +95,6 @@ class Planner:
         arrays = [feed.read(value, request.tail) for feed, value in zip(wiring.feeds, values)]
         wiring.answer(arrays).variant.plan("tuned")
 
-    def fresh_state(self, run: Run) -> dict[str, Any]:
-        """The variables and tables of a new instance. The initialisers run once for all."""
-        with self._initializing:
-            if self._pristine is None:
-                run.resources = {}
-                if self.model.initializers:
-                    query = Query(outputs=(), targets=self.model.initializers)
-                    variant = self.wiring(query, ()).answer(()).variant
-                    variant.run(variant.plan("first"), (), run)
-                self._pristine = run.resources
-        return {name: copy.copy(resource) for name, resource in self._pristine.items()}
+    def fresh_state(self) -> dict[str, Any]:
+        """The tables of a new instance. It gets its variables as it first uses them."""
+        return self._initial.fresh()

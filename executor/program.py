@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from ..kernels.builder import writes_state
 from ..schemas.dtypes import OPAQUE
 from ..schemas.graph import Graph, Ref
 from ..schemas.requests import Override, Placing
@@ -19,6 +20,7 @@ from .passes.infer import infer
 from .passes.inline import inline
 from .passes.prune import prune
 from .passes.simplify import simplify
+from .passes.variables import Saved, resolve_variables
 
 if TYPE_CHECKING:
     from .subgraph import Library
@@ -29,6 +31,7 @@ class Setting(NamedTuple):
 
     engine: Engine
     placing: Placing
+    saved: Saved = Saved()
 
     @property
     def machine(self) -> Machine:
@@ -41,7 +44,7 @@ class Program:
         self, graph: Graph, inputs: Sequence[Spec], library: "Library", ends: Collection[str] = ()
     ) -> None:
         """`graph` is cut at its inputs. Every tensor of the targets in `ends` becomes an output."""
-        self.engine, placing = library.setting
+        self.engine, placing, saved = library.setting
         self.machine = library.setting.machine
         self.inputs, self.library = list(inputs), library
         matched: dict[Override, list[str]] = {}
@@ -51,7 +54,8 @@ class Program:
         whole = whole if whole is graph else apply_overrides(whole, placing.overrides, matched)
         chosen = overridden(whole, matched)
         refuse_unsupported(whole)
-        graph = infer(check(prune(whole), library.bind), inputs)
+        graph = infer(resolve_variables(check(prune(whole), library.bind), whole, saved), inputs)
+        self.writes = any(map(writes_state, graph))
         check_declared_types(whole, graph)
         graph = _fetching(graph, ends)
         self.written, self.annotations = annotate(

@@ -2,8 +2,10 @@
 
 import itertools
 import math
+import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -17,6 +19,8 @@ T = TypeVar("T")
 
 # Smaller amounts aren't worth a lock.
 COUNTED_BYTES = 1 << 18
+# These add up from run to run, so smaller ones count.
+_KEPT_BYTES = 1 << 12
 _claims = itertools.count()
 
 
@@ -26,9 +30,11 @@ class Run(RunContext):
     began: float
     """When it left the queue."""
     _reason: BaseException | None = None
+    _holding_now = _held_at_most = 0
+    _hold_claim: int | None = None
 
     def __init__(self, budget: Budget, seconds: float = math.inf) -> None:
-        self.deferred = []
+        self.deferred = {}
         self.started = perf_counter()
         self.deadline = self.started + seconds
         """Stopping a run moves this into the past, so that one comparison checks for both."""
@@ -49,6 +55,11 @@ class Run(RunContext):
             while self._held:
                 self.release(next(iter(self._held.copy()), None))
 
+    def backdate(self, started: float) -> None:
+        """Count the time since `started` against the deadline, as time in the queue."""
+        self.deadline -= self.started - started
+        self.started = started
+
     def stop(self, reason: BaseException) -> None:
         """Have every lane raise `reason` before its next step. The first reason stands."""
         if self._reason is None:
@@ -61,6 +72,12 @@ class Run(RunContext):
     def checkpoint(self) -> None:
         if perf_counter() > self.deadline:
             raise self._reason or self.late()
+
+    def settle(self) -> None:
+        """Wait for the checks that kernels left on their devices. Lanes may do so at once."""
+        for check in self.deferred.copy():
+            check()
+            self.deferred.pop(check, None)
 
     def check_memory(self, nbytes: int) -> None:
         if nbytes >= COUNTED_BYTES:
@@ -80,6 +97,18 @@ class Run(RunContext):
         if claim is not None:
             weakref.finalize(array, _release, self._budget, self._held, claim)
 
+    def hold(self, nbytes: int) -> None:
+        self._holding_now += nbytes
+        if self._holding_now > self._held_at_most + COUNTED_BYTES:
+            self._held_at_most = self._holding_now
+            self.release(self._hold_claim)
+            self._hold_claim = self.claim(self._held_at_most)
+
+    def keep(self, array: Array) -> None:
+        if array.nbytes >= _KEPT_BYTES:
+            self._budget.take(array.nbytes, self._holding())
+            weakref.finalize(array, self._budget.give, array.nbytes).atexit = False
+
     def release(self, claim: int | None) -> None:
         if claim is not None:
             _release(self._budget, self._held, claim)
@@ -96,3 +125,14 @@ def current_run() -> Run:
     """For code that a plan calls."""
     assert isinstance(current.run, Run)
     return current.run
+
+
+@contextmanager
+def taking_turns(lock: "threading.Lock") -> Iterator[None]:
+    """Hold a lock. The wait for it ends at the current run's deadline."""
+    while not lock.acquire(timeout=0.02):
+        current.run.checkpoint()
+    try:
+        yield
+    finally:
+        lock.release()

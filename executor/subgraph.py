@@ -1,50 +1,60 @@
 """Functions that run as plans of their own: the branches and bodies of control flow."""
 
+import copy
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from ..kernels.registry import OPS
 from ..schemas.devices import Device
-from ..schemas.errors import InvalidArgument
+from ..schemas.dtypes import OPAQUE, PLAIN, dtype_name
+from ..schemas.errors import InvalidArgument, TooLarge
 from ..schemas.graph import Graph, Node, Ref
 from ..schemas.shapes import Spec
 from .annotations import Annotation
 from .lru import Lru
 from .passes.check import needed_with_functions
 from .passes.cut import cut
-from .passes.infer import infer
-from .passes.inline import DEEPEST_CALL, find_function, too_deep
+from .passes.inline import find_function, too_deep
+from .passes.simplify import simplify
 from .program import Program, Setting
 from .run import current_run
 from .variant import Variant
 
 # A loop whose shapes change on each turn gets one plan for any shapes, after this many.
 _MOST_SHAPES = 8
+# Planning and running recurse once for each level.
+_DEEPEST_NESTING = 48
+# A larger constant is not a shape, an axis or a count.
+_TELLING_BYTES = 256
 
 
 class Library:
-    """Binds the function attributes of one graph or function body."""
+    """Binds the function attributes of a graph, and those of the functions that it calls."""
 
-    def __init__(self, graph: Graph, setting: Setting, depth: int = 0) -> None:
-        self.graph, self.setting, self.depth = graph, setting, depth
-        self._bound: dict[tuple[str, Device | None], Subgraph] = {}
+    def __init__(self, graph: Graph, setting: Setting) -> None:
+        self.graph, self.setting = graph, setting
+        self._depth = 0
+        self._bound: dict[tuple[str, Device | None, int], Subgraph] = {}
 
     def bind(self, name: str, caller: Node) -> "Subgraph":
-        if self.depth >= DEEPEST_CALL:
-            raise too_deep(name)
-        if (name, caller.device) not in self._bound:
-            body = _body(self.graph, name, caller.device)
-            setting = self.setting._replace(placing=self.setting.placing._replace(overrides=()))
-            library = Library(body, setting, self.depth + 1)
-            self._bound[name, caller.device] = Subgraph(name, body, library)
-        return self._bound[name, caller.device]
+        if self._depth >= _DEEPEST_NESTING:
+            raise too_deep(name, _DEEPEST_NESTING)
+        key = name, caller.device, self._depth
+        if key not in self._bound:
+            inner = copy.copy(self)
+            inner._depth += 1
+            inner.setting = self.setting._replace(
+                placing=self.setting.placing._replace(overrides=())
+            )
+            self._bound[key] = Subgraph(name, _body(self.graph, name, caller.device), inner)
+        return self._bound[key]
 
     def fallen(self) -> Iterator[tuple[str, Annotation]]:
         """The nodes in these functions that could not have their device."""
         for subgraph in list(self._bound.values()):
             yield from list(subgraph.fallen.items())
-            yield from subgraph.library.fallen()
 
 
 def _body(graph: Graph, name: str, device: Device | None) -> Graph:
@@ -66,39 +76,67 @@ class Subgraph:
     """The executor's Callee."""
 
     def __init__(self, name: str, body: Graph, library: Library) -> None:
-        self.name, self.library, self._body = name, library, body
+        self.name, self._library, self._body = name, library, body
         used = [OPS[node.op] for node in needed_with_functions(body) if node.op in OPS]
         self.stateful = any(definition.stateful for definition in used)
         self.writes = any(definition.writes for definition in used)
+        self.hands_on = {
+            position
+            for position, (name, result) in enumerate(zip(body.inputs, body.outputs))
+            if _source(body, result) == Ref(name)
+        }
         self.fallen: dict[str, Annotation] = {}
-        self._programs: Lru[Program] = Lru(_MOST_SHAPES)
+        self._shapeless: Lru[Program] = Lru(_MOST_SHAPES)
         self._inferred: Lru[list[Spec]] = Lru(4 * _MOST_SHAPES)
+        self._known: Sequence[Spec] | None = None
+        """What holds of the arguments of every call."""
+        self._common: Sequence[Spec] | None = None
+        """What held of them before the caller's shapes were known. Programs rest on this."""
+        self._programs: Lru[Program] = Lru(_MOST_SHAPES)
         self._variants: dict[Hashable, Variant] = {}
 
     def infer(self, arguments: Sequence[Spec]) -> list[Spec]:
-        specs = tuple(spec.without_value() for spec in arguments)
+        specs = list(map(_without_weights, arguments))
+        key = tuple((*s[:2], s.held, None if s.value is None else s.value.tobytes()) for s in specs)
+        return self._inferred.obtain(key, lambda: self._results(specs))
 
-        def outputs() -> list[Spec]:
-            graph = infer(self._program(specs).written, specs)
-            return [graph.spec(ref).without_value() for ref in graph.outputs]
-
-        return self._inferred.obtain(specs, outputs)
+    def _results(self, arguments: Sequence[Spec]) -> list[Spec]:
+        bare = tuple(Spec(s.dtype, () if s.dtype in OPAQUE else None) for s in arguments)
+        program = self._shapeless.obtain(bare, lambda: self._program(bare))
+        graph = program.written
+        # It may never be called with these shapes. If it is, that call fails.
+        with suppress(InvalidArgument, TooLarge):
+            graph = simplify(program.differentiated, arguments, program.engine.limits)
+        return [_without_weights(graph.spec(ref)) for ref in graph.outputs]
 
     def specialised(self, arguments: Sequence[Spec]) -> "Subgraph":
-        return self
+        special = copy.copy(self)
+        special._known, special._variants = arguments, {}
+        if self._common is None:
+            special._common, special._programs = arguments, Lru(_MOST_SHAPES)
+        return special
 
-    def __call__(self, arguments: Sequence[Any]) -> list[Any]:
+    def tune(self) -> None:
+        if self._known is not None and all(spec.static for spec in self._known):
+            with suppress(InvalidArgument, TooLarge):
+                self._variant(tuple(spec[:2] for spec in self._known)).plan("tuned")
+
+    def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
         run = current_run()
         key = tuple([(x.dtype, x.shape) for x in arguments])
         variant = self._variants.get(key) or self._variant(key)
-        return list(variant.run(variant.plan(run.tier), arguments, run))
+        return variant.run(variant.plan(run.tier), arguments, run)
 
-    def _variant(self, key: tuple[tuple[Any, Any], ...]) -> Variant:
+    def _variant(self, key: tuple[tuple[Any, ...], ...]) -> Variant:
         if len(self._variants) >= _MOST_SHAPES:
             key = tuple((dtype, (None,) * len(shape)) for dtype, shape in key)
         if key not in self._variants:
             specs = [Spec(*entry) for entry in key]
-            self._variants[key] = Variant(self._program(specs), specs)
+            ranks = tuple(spec.of_any_size() for spec in specs)
+            program = self._programs.obtain(
+                ranks, lambda: self._program(_informed(ranks, self._common))
+            )
+            self._variants[key] = Variant(program, _informed(specs, self._known))
         return self._variants[key]
 
     def _program(self, arguments: Sequence[Spec]) -> Program:
@@ -107,14 +145,37 @@ class Subgraph:
             raise InvalidArgument(
                 f"function '{self.name}' takes {len(body.inputs)} inputs, got {len(arguments)}"
             )
-        specs = tuple(spec.of_any_size() for spec in arguments)
+        for name, spec in zip(body.inputs, arguments) if body.source == "json" else ():
+            if (declared := body.nodes[name].attrs["dtype"]) != spec.dtype:
+                raise InvalidArgument(
+                    f"input '{name}' of function '{self.name}' is declared as "
+                    f"{dtype_name(declared)}, but is {dtype_name(spec.dtype)}"
+                )
+        graph = cut(body, dict(zip(map(Ref, body.inputs), arguments)))
+        program = Program(graph, arguments, self._library)
+        for name, annotation in program.annotations.items():
+            if annotation.fell_back:
+                self.fallen[f"{self.name}/{name}"] = annotation
+        return program
 
-        def make() -> Program:
-            graph = cut(body, dict(zip(map(Ref, body.inputs), specs)))
-            program = Program(graph, specs, self.library)
-            for name, annotation in program.annotations.items():
-                if annotation.fell_back:
-                    self.fallen[f"{self.name}/{name}"] = annotation
-            return program
 
-        return self._programs.obtain(specs, make)
+def _source(body: Graph, ref: Ref) -> Ref:
+    """Where a result comes from, looking past a few Identities."""
+    for _ in range(8):
+        node = body.nodes.get(ref.node)
+        if node is None or node.op != "Identity" or len(node.inputs) != 1 or ref.port:
+            break
+        ref = node.inputs[0]
+    return ref
+
+
+def _without_weights(spec: Spec) -> Spec:
+    tells = spec.dtype in PLAIN and spec.least_bytes <= _TELLING_BYTES
+    return spec if tells else spec.without_value()
+
+
+def _informed(specs: Sequence[Spec], known: Sequence[Spec] | None) -> Sequence[Spec]:
+    """With the constants, and the contents of variables and lists, that every call has."""
+    if known is None:
+        return specs
+    return [b if b.static else a._replace(held=b.held) for a, b in zip(specs, known)]

@@ -8,6 +8,7 @@ from functools import cached_property
 from time import perf_counter
 from typing import Any
 
+from ..kernels.builder import callees
 from ..kernels.context import checkpoint
 from ..schemas.graph import Graph
 from ..schemas.requests import Tier
@@ -45,7 +46,7 @@ class Variant:
     def placed(self) -> tuple[Graph, dict[str, str]]:
         program = self.program
         graph = program.simplified
-        if self.inputs != program.inputs:
+        if not all(map(Spec.says_the_same, self.inputs, program.inputs)):
             graph = simplify(graph, self.inputs, program.engine.limits)
         return place(graph, program.machine, program.annotations)
 
@@ -75,6 +76,9 @@ class Variant:
             try:
                 if tier not in self._plans:
                     plan = bind_plan(self.schedule(tier), tier, engine.handlers, engine.limits)
+                    for node in self.placed[0] if tier == "tuned" else ():
+                        for callee in callees(node):
+                            callee.tune()
                     self._plans[tier] = plan
                     self.best = self._plans.get("tuned") or self._plans.get("first")
             finally:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..schemas.dtypes import OPAQUE, dtype_name
+from ..schemas.dtypes import FLOAT32, OPAQUE, dtype_name
 from ..schemas.errors import Error, InvalidArgument, brief
 from ..schemas.graph import Graph, Node, Ref
 from ..schemas.model import ModelDef, Port, Signature
@@ -15,9 +15,11 @@ from .engine import Engine
 from .feeds import Feed, find_feeds, find_tensor
 from .lru import Lru
 from .passes.cut import cut
+from .passes.variables import Saved
 from .program import Program, Setting
 from .subgraph import Library
 from .variant import Variant
+from .writes import written_variables
 
 _GRADIENTS = "request:gradients"
 _MOST_VARIANTS = 32
@@ -72,6 +74,14 @@ class Wiring:
         self.graph = _with_gradients(graph, query, {**signature.inputs, **signature.outputs})
         self._programs: Lru[Program] = Lru(4)
         self._answers: Lru[Answer] = Lru(_MOST_VARIANTS)
+
+    def written_variables(self) -> set[str]:
+        graph = cut(self.graph, {feed.ref: Spec(FLOAT32) for feed in self.feeds})
+        return written_variables(graph, self._setting.engine.limits)
+
+    def assume(self, saved: Saved) -> None:
+        """Before any planning."""
+        self._setting = self._setting._replace(saved=saved)
 
     @property
     def output_names(self) -> list[str]:

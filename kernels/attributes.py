@@ -3,13 +3,14 @@
 import inspect
 import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from ..schemas.dtypes import FLOAT64, STRING, DType, parse_dtype
 from ..schemas.errors import InvalidArgument, brief
+from ..schemas.long_json import LongList
 from ..schemas.shapes import NDArray, Shape, Spec, parse_shape
 from ..schemas.tensor_codec import decode_tensor
 from ..schemas.tensor_values import from_nested
@@ -23,13 +24,19 @@ class Callee(Protocol):
 
     stateful: bool
     writes: bool
+    hands_on: set[int]
+    """The positions at which its result is its argument."""
 
-    def infer(self, arguments: Sequence[Spec]) -> list[Spec]: ...
+    def infer(self, arguments: Sequence[Spec]) -> list[Spec]:
+        """Shapes that it can't take are refused only by a call, which may never come."""
 
     def specialised(self, arguments: Sequence[Spec]) -> "Callee":
-        """The same function, for calls whose arguments have the given constant values."""
+        """The same function, for calls whose arguments all have these shapes and constants."""
 
-    def __call__(self, arguments: Sequence[Any]) -> list[Any]: ...
+    def tune(self) -> None:
+        """Build the tuned plan, if the arguments' shapes are known."""
+
+    def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]: ...
 
 
 class Attribute(NamedTuple):
@@ -65,8 +72,8 @@ def _expected(what: str, value: Any) -> InvalidArgument:
     return InvalidArgument(f"expected {what}, got {brief(value)}")
 
 
-def _items(value: Any) -> Sequence[Any]:
-    if not isinstance(value, list | tuple):
+def _items(value: Any) -> Iterable[Any]:
+    if not isinstance(value, list | tuple | LongList):
         raise _expected("a list", value)
     return value
 
@@ -105,6 +112,9 @@ def _text(value: Any) -> str:
 
 
 def _tensor(value: Any) -> NDArray:
+    # Passes tell large constants apart by identity.
+    if isinstance(value, np.ndarray) and not value.flags.writeable:
+        return value
     array = (value if isinstance(value, np.ndarray) else decode_tensor(value)).view()
     array.flags.writeable = False
     return array

@@ -19,8 +19,8 @@ class RunContext:
     """The variables and tables of the instance that is running."""
 
     def __init__(self) -> None:
-        self.deferred: list[tuple[Array, Callable[[], str]]] = []
-        """Conditions still on a device, each with the message to fail with if it is true."""
+        self.deferred: dict[Callable[[], None], None] = {}
+        """In order, checks that wait for a device and raise if a kernel there met bad input."""
 
     def checkpoint(self) -> None:
         """Raise if the run was cancelled or is out of time."""
@@ -28,9 +28,17 @@ class RunContext:
     def check_memory(self, nbytes: int) -> None:
         """Raise unless the budget has room for this much more."""
 
+    def hold(self, nbytes: int) -> None:
+        """Count memory that no plan knows of against this run. A negative amount gives it back."""
+
+    def keep(self, array: Array) -> None:
+        """Count an array that outlasts the run against the budget, for as long as it lives."""
+
 
 class _Current(threading.local):
     run = RunContext()
+    defer: Callable[[Array, Callable[[], str]], None]
+    """Set by an accelerator's handler for each step."""
 
 
 current = _Current()
@@ -50,9 +58,10 @@ def fail_if(bad: Array, message: Callable[[], str]) -> None:
     """Fail the run if any of `bad` is true.
 
     A device is not waited for: the kernel goes on, so it must be harmless with the bad values, and
-    the run fails at its end. `message` is called only on failure, and may read device arrays.
+    the run fails before it writes a variable or ends. `message` is called only on failure, and may
+    read device arrays.
     """
     if not isinstance(bad, np.ndarray | np.generic):
-        current.run.deferred.append((bad.any(), message))
+        current.defer(bad.any(), message)
     elif bad.any():
         raise InvalidArgument(message())

@@ -64,6 +64,10 @@ class OpDef:
     """Has an effect, or may differ between runs: it is never folded, merged or dropped."""
     writes: bool = False
     """Changes its instance's variables or tables."""
+    variables: int = 0
+    """How many of its first inputs are variables. It gets their handles, even of ref variables."""
+    arguments: Callable[[Sequence[Spec], Sequence[Spec]], Sequence[Spec]] | None = None
+    """(input specs, output specs) to what holds of the arguments of every call of its functions."""
     host_only: str | None = None
     """Why it can't run on a GPU. Ops on strings, resources and lists needn't say."""
     host_inputs: tuple[int, ...] = ()

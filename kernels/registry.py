@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from ..schemas.errors import Error, InvalidArgument, suggestion
+from ..schemas.shapes import Spec
 from .definition import FlopRule, GradientRule, OpDef, Primitive, ShapeRule
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,6 +21,8 @@ class Traits(TypedDict, total=False):
     primitive: Primitive | None
     stateful: bool
     writes: bool
+    variables: int
+    arguments: Callable[[Sequence[Spec], Sequence[Spec]], Sequence[Spec]] | None
     host_only: str | None
     host_inputs: tuple[int, ...]
     shape_only: bool

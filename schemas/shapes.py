@@ -26,6 +26,8 @@ class Spec(NamedTuple):
     dtype: DType
     shape: Shape = None
     value: Any = None
+    held: Any = None
+    """What is known of the contents of a variable or a list. It is hashable."""
 
     @classmethod
     def of(cls, value: Any) -> "Spec":
@@ -59,7 +61,10 @@ class Spec(NamedTuple):
         return self.least_size * self.dtype.itemsize
 
     def without_value(self) -> "Spec":
-        return self if self.value is None else Spec(self.dtype, self.shape)
+        return self if self.value is None else Spec(self.dtype, self.shape, None, self.held)
+
+    def says_the_same(self, other: "Spec") -> bool:
+        return self.value is other.value and self.without_value() == other.without_value()
 
     def of_any_size(self) -> "Spec":
         """Just the dtype and the rank."""

@@ -18,7 +18,7 @@ _IGNORED = frozenset({"N", "Index", "SrcT", "U", "use_cudnn_on_gpu", "use_lockin
 _IGNORED |= {"grad_a", "grad_b", "grad_x", "grad_y", "validate_indices", "index_type"}
 _IGNORED |= {"output_shapes", "parallel_iterations", "config", "config_proto", "executor_type"}
 _IGNORED |= {"num_args", "num_host_args", "num_side_inputs", "sparse_gradient"}
-_IGNORED |= {"num_row_partition_tensors", "RAGGED_RANK", "PARAMS_RAGGED_RANK"}
+_IGNORED |= {"num_row_partition_tensors", "RAGGED_RANK", "PARAMS_RAGGED_RANK", "shape_type"}
 
 
 def is_supported(op: str, graph: Graph) -> bool:
@@ -84,7 +84,7 @@ def check(graph: Graph, bind: Callable[[str, Node], Callee]) -> Graph:
             attrs = read_attributes(definition, node.attrs)
             for name in definition.function_attributes:
                 names = attrs[name]
-                single = isinstance(names, str)
+                single = not isinstance(names, tuple)
                 attrs[name] = bind(names, node) if single else tuple(bind(n, node) for n in names)
         except Error as error:
             raise at_node(error, *node.submitted) from None
@@ -105,7 +105,7 @@ def _refuse_unknown_attributes(definition: OpDef, attrs: Mapping[str, Any]) -> N
 def check_declared_types(written: Graph, inferred: Graph) -> None:
     """`T` may be left out of a JSON graph, but if it is given it must be true."""
     for node in inferred if written.source == "json" else ():
-        given = written.nodes[node.name].attrs.get("T")
+        given = written.nodes.get(node.name, node).attrs.get("T")
         if given is None or isinstance(given, list | tuple) or "T" in OPS[node.op].attributes:
             continue
         try:

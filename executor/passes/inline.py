@@ -48,9 +48,9 @@ def inline(graph: Graph, limits: Limits) -> Graph:
     return replace(graph, nodes=nodes)
 
 
-def too_deep(function: str) -> InvalidArgument:
+def too_deep(function: str, limit: int = DEEPEST_CALL) -> InvalidArgument:
     return InvalidArgument(
-        f"function '{function}' is recursive, or calls nest more than {DEEPEST_CALL} deep"
+        f"function '{function}' is recursive, or calls nest more than {limit} deep"
     )
 
 

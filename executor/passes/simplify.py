@@ -77,7 +77,7 @@ class _Sweep:
     def _visit(self, node: Node) -> None:
         nodes, moved = self._nodes, self._moved
         if node.name in self._given:
-            nodes[node.name] = node._replace(outputs=(self._given[node.name],))
+            self._take_input(node, self._given[node.name])
             return
         refs = tuple([moved.get(ref, ref) for ref in node.inputs])
         specs = [nodes[name].outputs[port] for name, port in refs]
@@ -90,7 +90,16 @@ class _Sweep:
             if OPS[node.op].kernel is not None or not self._expand(node, specs):
                 nodes[node.name] = node
         elif not (self._forward(node) or self._fold(node, specs) or self._expand(node, specs)):
-            self._keep(node)
+            self._keep(_specialised(node, specs))
+
+    def _take_input(self, node: Node, spec: Spec) -> None:
+        """A function's argument may be a constant."""
+        self._nodes[node.name] = node._replace(outputs=(spec.without_value(),))
+        if spec.value is not None:
+            g = Builder({}, node)
+            constant = g.op("Const", value=spec.value).ref
+            self._keep(g.nodes[constant.node])
+            self._moved[Ref(node.name)] = self._moved.get(constant, constant)
 
     def _forward(self, node: Node) -> bool:
         if node.op not in _FORWARDERS or node.controls or node.cost:
@@ -173,6 +182,19 @@ class _Sweep:
             name, stand_in = node.submitted[0], self._nodes[finishers[0]].submitted[0]
             if name != stand_in:
                 self._stand_ins[name] = stand_in
+
+
+def _specialised(node: Node, inputs: Sequence[Spec]) -> Node:
+    """Tell the node's functions what is known of their arguments."""
+    definition = OPS[node.op]
+    if definition.arguments is None:
+        return node
+    arguments, attrs = definition.arguments(inputs, node.outputs), dict(node.attrs)
+    for name in definition.function_attributes:
+        several = isinstance(attrs[name], tuple)
+        special = [f.specialised(arguments) for f in (attrs[name] if several else [attrs[name]])]
+        attrs[name] = tuple(special) if several else special[0]
+    return node._replace(attrs=attrs)
 
 
 def _identity_of(node: Node) -> Hashable:

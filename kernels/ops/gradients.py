@@ -1,10 +1,12 @@
 """The op that asks for gradients. A pass replaces it with the graph that computes them."""
 
+from ...schemas.dtypes import INEXACT
 from ...schemas.shapes import Spec, merge
 from ..autodiff import differentiate, require_differentiable
 from ..builder import Builder, Sym
 from ..registry import composite
 from ..rules import common_dtype, require
+from ..variable import Contents
 
 
 def _count_xs(total: int, ys: int, xs: int | None) -> int:
@@ -26,7 +28,21 @@ def _gradients_shape(*inputs: Spec, ys: int, xs: int | None) -> list[Spec]:
         merge(y.shape, seed.shape, "the shapes of a y and its grad_y")
     for x in inputs[ys:end]:
         require_differentiable(x, "what a gradient is taken with respect to")
-    return [x.without_value() for x in inputs[ys:end]]
+    return list(map(_gradient_spec, inputs[ys:end]))
+
+
+def _gradient_spec(x: Spec) -> Spec:
+    """The gradient for a variable's handle is that for its value."""
+    if isinstance(x.held, Contents):
+        x = Spec(x.held.dtype, x.held.shape)
+    common_dtype(INEXACT, x, what="a tensor or variable to take a gradient for")
+    return Spec(x.dtype, x.shape)
+
+
+def _zeros(x: Sym) -> Sym:
+    if isinstance(x.spec.held, Contents):
+        x = x.g.op("ReadVariableOp", x, dtype=x.spec.held.dtype)
+    return x.g.op("ZerosLike", x)
 
 
 @composite("Gradients", infer=_gradients_shape)
@@ -35,4 +51,4 @@ def gradients(g: Builder, *inputs: Sym, ys: int = 1, xs: int | None = None) -> l
     end = ys + _count_xs(len(inputs), ys, xs)
     seeds = inputs[end:] or [g.op("OnesLike", y) for y in inputs[:ys]]
     found = differentiate(g, inputs[:ys], inputs[ys:end], seeds)
-    return [g.op("ZerosLike", x) if dx is None else dx for x, dx in zip(inputs[ys:end], found)]
+    return [_zeros(x) if dx is None else dx for x, dx in zip(inputs[ys:end], found)]

@@ -31,6 +31,13 @@ class Table:
         self._entries: dict[Any, Any] | None = {} if mutable else None
         self._lock = threading.Lock()
 
+    def __copy__(self) -> "Table":
+        twin = Table(self.name, self.key_dtype, self.value_dtype, self.mutable)
+        with self._lock:
+            # Only a mutable table's entries change in place.
+            twin._entries = dict(self._entries or {}) if self.mutable else self._entries
+        return twin
+
     def __len__(self) -> int:
         return len(self._entries or ())
 
