@@ -71,12 +71,14 @@ def find_tensor(graph: Graph, name: Any, ports: Mapping[str, Port], role: str) -
     name = str(name)
     if name in ports:
         return ports[name].ref
+    if name in graph.tensors:
+        return graph.tensors[name]
     ref = Ref(name) if name in graph.nodes else Ref.parse(name)
-    if ref.node not in graph.nodes:
+    if graph.tensors or ref.node not in graph.nodes:
         known = list(ports)
         if role == "input" and not known:
             known = [node.name for node in graph if node.op == "Placeholder"]
-        hint = suggestion(name, [*known, *graph.nodes])
+        hint = suggestion(name, [*known, *(graph.tensors or graph.nodes)])
         listed = f" (the {role}s are: {', '.join(known[:20])})" if known else ""
         raise InvalidArgument(f"{role} {brief(name)} is not in the graph{listed}{hint}")
     return ref
@@ -99,6 +101,8 @@ def declared(graph: Graph, ref: Ref) -> tuple[DType | None, Shape]:
     dtype, shape = None, None
     if node.op in PLACEHOLDERS and ref.port:
         raise InvalidArgument(f"there is no tensor '{ref}': its node has 1 output", node.name)
+    if graph.source == "onnx" and node.op not in PLACEHOLDERS:
+        return node.outputs[ref.port].dtype, None
     with suppress(Error):
         if node.op == "Const":
             value = node.attrs.get("value")

@@ -18,6 +18,7 @@ from .passes.fold_scales import fold_scales
 from .passes.gradients import expand_gradients
 from .passes.infer import infer
 from .passes.inline import inline
+from .passes.layout import choose_layouts
 from .passes.prune import prune
 from .passes.simplify import simplify
 from .passes.variables import Saved, resolve_variables
@@ -69,7 +70,8 @@ class Program:
 
     @cached_property
     def simplified(self) -> Graph:
-        return fold_scales(simplify(self.differentiated, self.inputs, self.engine.limits))
+        graph = simplify(self.differentiated, self.inputs, self.engine.limits)
+        return fold_scales(choose_layouts(graph, self.inputs, self.engine.limits))
 
 
 def _fetching(graph: Graph, ends: Collection[str]) -> Graph:

@@ -18,6 +18,7 @@ from .fallbacks import Fallback, fallbacks
 from .passes.cluster import cluster
 from .passes.copies import insert_copies
 from .passes.patterns import fuse_patterns
+from .passes.layout import choose_layouts
 from .passes.place import place
 from .passes.simplify import expand_composites, simplify
 from .plan import Plan, bind_plan
@@ -48,6 +49,7 @@ class Variant:
         graph = program.simplified
         if not all(map(Spec.says_the_same, self.inputs, program.inputs)):
             graph = simplify(graph, self.inputs, program.engine.limits)
+            graph = choose_layouts(graph, self.inputs, program.engine.limits)
         return place(graph, program.machine, program.annotations)
 
     @cached_property

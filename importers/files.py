@@ -1,11 +1,12 @@
 """Reads a model from a path, whatever its format."""
 
+import importlib.util
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 from ..schemas import json_text
-from ..schemas.errors import InvalidArgument, NotFound
+from ..schemas.errors import InvalidArgument, NotFound, UnsupportedOp
 from ..schemas.graph_json import read_graph
 from ..schemas.limits import Limits
 from ..schemas.model import ModelDef
@@ -29,11 +30,6 @@ def read_model(path: Path, limits: Limits, tags: Tags = None) -> ModelDef:
 
 def _read_file(path: Path, limits: Limits, tags: Tags) -> ModelDef:
     detected = detect(path)
-    if detected.format not in _READERS:
-        raise InvalidArgument(
-            f"'{path.name}' is an {detected.format.value}, which is not supported; "
-            "load a TensorFlow model or a JSON graph"
-        )
     return _READERS[detected.format](path, detected, limits, tags)
 
 
@@ -51,6 +47,16 @@ def _read_tensorflow(path: Path, detected: Detected, limits: Limits, tags: Tags)
     return read_file(path, detected, limits, tags)
 
 
+def _read_onnx(path: Path, detected: Detected, limits: Limits, tags: Tags) -> ModelDef:
+    if importlib.util.find_spec("onnx") is None:
+        raise UnsupportedOp(
+            f"'{path.name}' is an ONNX model, which needs an extra: pip install 'flowlane[onnx]'"
+        )
+    from .onnx.models import read_file
+
+    return read_file(path, detected.text, limits)
+
+
 def _read_zip(path: Path, detected: Detected, limits: Limits, tags: Tags) -> ModelDef:
     with unzipped(path, limits) as folder:
         saved_model = find_saved_model(folder, path.name)
@@ -65,4 +71,5 @@ _READERS: dict[Format, Callable[[Path, Detected, Limits, Tags], ModelDef]] = {
     Format.META_GRAPH: _read_tensorflow,
     Format.SAVED_MODEL: _read_tensorflow,
     Format.ZIP: _read_zip,
+    Format.ONNX: _read_onnx,
 }

@@ -109,7 +109,7 @@ class Builder:
     """Adds nodes to `nodes` on behalf of one node, whose device and origin they take."""
 
     def __init__(self, nodes: dict[str, Node], behalf: Node) -> None:
-        self.nodes, self._behalf = nodes, behalf
+        self.nodes, self.behalf = nodes, behalf
 
     def op(self, op: str, /, *inputs: Any, **attrs: Any) -> Sym:
         """Add a node and return its first output."""
@@ -122,7 +122,7 @@ class Builder:
         definition.check_arity(len(inputs))
         siblings = [x for x in inputs if isinstance(x, Sym)] if definition.primitive else []
         syms = [self.like(siblings[-1], x) if siblings else self.constant(x) for x in inputs]
-        behalf = self._behalf
+        behalf = self.behalf
         node = Node(
             fresh_name(behalf, op),
             op,

@@ -8,7 +8,7 @@ from .devices import Device
 from .errors import InvalidArgument, brief, suggestion
 from .shapes import Spec
 
-Source = Literal["json", "tensorflow"]
+Source = Literal["json", "tensorflow", "onnx"]
 
 
 class Ref(NamedTuple):
@@ -98,6 +98,8 @@ class Graph:
     source: Source = "json"
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     """For a node that a pass removed, the one that does its work."""
+    tensors: Mapping[str, Ref] = field(default_factory=dict)
+    """By name, in a format that names tensors apart from nodes."""
 
     def __iter__(self) -> Iterator[Node]:
         return iter(self.nodes.values())

@@ -22,7 +22,10 @@ _IGNORED |= {"num_row_partition_tensors", "RAGGED_RANK", "PARAMS_RAGGED_RANK", "
 
 
 def is_supported(op: str, graph: Graph) -> bool:
-    return not OPS[op].internal if op in OPS else op in graph.functions
+    if op not in OPS:
+        return op in graph.functions
+    # An ONNX file cannot name our ops: its importer chooses them.
+    return not OPS[op].internal or graph.source == "onnx"
 
 
 def needed_with_functions(graph: Graph) -> Iterator[Node]:

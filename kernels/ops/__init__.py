@@ -29,6 +29,7 @@ from . import (  # noqa: F401
     joining,
     lists,
     losses,
+    lowered,
     morphology,
     ngrams,
     normalization,

@@ -67,7 +67,7 @@ def test_binary_fields_may_come_in_any_order(tmp_path):
         (b"<!DOCTYPE html>\n<html>", "web page"),
         (gzip.compress(b"model"), "compressed; unpack"),
         (b'model_checkpoint_path: "model"', "checkpoint.*export a SavedModel"),
-        (b"\x08\x07\x12\x07pytorch\x3a\x02\x0a\x00\x42\x02\x10\x0d", "ONNX model.*not supported"),
+        (b"\x08\x07\x12\x07pytorch\x3a\x02\x0a\x00\x42\x02\x10\x0d", "ONNX model with no outputs"),
         (b"\x08\x07\x3a\x02\x0a\x00", "ONNX model"),
         (b"Some notes on the model.", "not a model: expected a JSON graph"),
         (samples.affine().SerializeToString()[:40], "GraphDef that is cut off"),

@@ -1,0 +1,1 @@
+"""ONNX models. Importing any module here needs the `onnx` extra."""

@@ -1,0 +1,230 @@
+"""Walks ONNX graphs. Each node becomes one of ours, under its own name.
+
+That is a `_Lowered` node where the op has a lowering. For a function, whether the model's or one
+of ONNX's, and for control flow, it is a call of a function that holds the parts.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
+
+from ...kernels.builder import infer_outputs
+from ...kernels.context import checkpoint
+from ...schemas.dtypes import FLOAT32, INT64, STRING
+from ...schemas.errors import Error, InvalidArgument, UnsupportedOp, at_node, brief
+from ...schemas.graph import Node
+from ...schemas.shapes import NDArray, Spec
+from . import ops  # noqa: F401
+from .bodies import has_body, standard_body
+from .lowerings import LOWERINGS, prepare, read_keywords
+from .nodes import Opsets, Schema, check_node, domain_of, find_schema, plain, read_opsets
+from .scopes import Origin, Scope, Unknowable, Value, refs
+from .structured import STRUCTURED
+
+Attributes = Mapping[str, AttributeProto]
+
+_CONSTANT_TYPES = {"float": FLOAT32, "int": INT64, "string": STRING}
+
+
+@dataclass(frozen=True)
+class Walker:
+    scope: Scope
+    opsets: Opsets
+    given: Attributes = field(default_factory=dict)
+    """The attributes of the call whose body this is."""
+    absent: frozenset[str] = frozenset()
+    """The inputs which that call left out."""
+    prefix: str = ""
+    """Of the names that errors and plans give these nodes."""
+    disguise: Origin | None = None
+    """Inside ONNX's own function bodies, the node that they stand for."""
+    outward: bool = False
+
+    def find(self, name: str) -> Value:
+        return self.scope.find(name, self.outward)
+
+    @contextmanager
+    def noting(self, place: Origin, outputs: Iterable[str], label: str = "") -> Iterator[None]:
+        """What is unsupported is noted, and the walk goes on without its `outputs`."""
+        try:
+            yield
+        except (UnsupportedOp, Unknowable) as error:
+            if isinstance(error, UnsupportedOp):
+                what = (
+                    f"{label} with {error}" if label and error.message else label or error.message
+                )
+                self.scope.load.unsupported.setdefault(what, place)
+            self.scope.tensors.update(dict.fromkeys(filter(None, outputs)))
+
+    def name_nodes(self, nodes: Sequence[NodeProto]) -> list[str]:
+        """A node with no name is called after its op and position, as in `Relu_3`."""
+        named = [node.name and self.scope.claim(node.name) for node in nodes]
+        return [n or self.scope.claim(f"{nodes[i].op_type}_{i}") for i, n in enumerate(named)]
+
+    def initializers(self, graph: GraphProto) -> Iterator[tuple[str, NDArray]]:
+        stored: list[tuple[str, Any]] = [(tensor.name, tensor) for tensor in graph.initializer]
+        stored += [(tensor.values.name, tensor) for tensor in graph.sparse_initializer]
+        for name, tensor in stored:
+            value = None
+            with self.noting((name, "initializer"), [name]):
+                try:
+                    value = self.scope.load.tensors.read(tensor)
+                except InvalidArgument as error:
+                    raise InvalidArgument(f"initializer {brief(name)}: {error}") from None
+            if value is not None:
+                yield name, value
+
+    def walk(self, nodes: Sequence[NodeProto], names: Sequence[str] | None = None) -> None:
+        for node, name in zip(nodes, names or self.name_nodes(nodes)):
+            checkpoint()
+            origin = self.disguise or (self.prefix + name, node.op_type)
+            try:
+                with self.noting((origin[0], "node"), node.output, origin[1][:200]):
+                    made = self.scope.add(self._convert(node, origin)._replace(name=name))
+                    for output, value in zip(node.output, made):
+                        self.scope.define(output, value)
+            except Error as error:
+                raise at_node(error, *origin) from None
+
+    def subgraph(
+        self, graph: GraphProto, scope: Scope, arguments: Sequence[Value | None]
+    ) -> list[Value]:
+        """Add the nodes of a graph attribute to `scope`, and return its outputs."""
+        inner = replace(self, scope=scope, outward=True)
+        if len(graph.input) < len(arguments):
+            raise InvalidArgument(
+                f"its subgraph must take {len(arguments)} inputs, got {len(graph.input)}"
+            )
+        names = inner.name_nodes(graph.node)
+        for declared, value in zip(graph.input, arguments):
+            scope.define(declared.name, value)
+        for name, array in inner.initializers(graph):
+            if name not in scope.tensors:
+                scope.define(name, scope.constant(array))
+        inner.walk(graph.node, names)
+        return [inner.find(output.name) for output in graph.output]
+
+    def _convert(self, node: NodeProto, origin: Origin) -> Node:
+        attrs = self._attributes(node)
+        names = ["" if name in self.absent else name for name in node.input]
+        local = self.scope.load.local_functions.get(
+            (domain_of(node.domain), node.op_type, node.overload)
+        )
+        if local is not None:
+            inner = Walker(self.scope, self.opsets, prefix=origin[0] + "/")
+            return self._call(origin, names, inner._expansion(local, node, attrs))
+        schema = find_schema(node, self.opsets)
+        check_node(node, names, attrs, schema)
+        op = node.op_type
+        if op == "Constant":
+            value = self._constant(attrs)
+            return Node("", "Const", (), {"value": value}, origin=origin, outputs=(Spec.of(value),))
+        if op in LOWERINGS:
+            return self._lowered(node, origin, names, attrs, schema)
+        if op in STRUCTURED:
+            values = {**schema.defaults, **{name: plain(a) for name, a in attrs.items()}}
+            return self._structured(node, origin, names, values, schema)
+        if not has_body(schema):
+            raise UnsupportedOp("")
+        specs = [self.find(name).spec if name else None for name in names]
+        body = standard_body(schema, self.opsets[""], node, attrs, specs)
+        defaults = {k: a.default_value for k, a in schema.definition.attributes.items()}
+        given = {**{k: v for k, v in defaults.items() if v.name}, **attrs}
+        inner = Walker(self.scope, self.opsets, disguise=origin)
+        return self._call(origin, names, inner._expansion(body, node, given))
+
+    def _attributes(self, node: NodeProto) -> Attributes:
+        found = {
+            a.name: self.given.get(a.ref_attr_name) if a.ref_attr_name else a
+            for a in node.attribute
+        }
+        return {name: attribute for name, attribute in found.items() if attribute is not None}
+
+    def _constant(self, attrs: Attributes) -> NDArray:
+        if len(attrs) != 1:
+            raise InvalidArgument(f"expected one value, got {len(attrs)}")
+        ((name, attribute),) = attrs.items()
+        if name in ("value", "sparse_value"):
+            return self.scope.load.tensors.read(plain(attribute))
+        dtype = _CONSTANT_TYPES[name.removeprefix("value_").removesuffix("s")]
+        text = list(attribute.strings) if name.endswith("s") else attribute.s
+        return np.array(text if dtype == STRING else plain(attribute), dtype)
+
+    def _lowered(
+        self, node: NodeProto, origin: Origin, names: list[str], attrs: Attributes, schema: Schema
+    ) -> Node:
+        entry, read = LOWERINGS[node.op_type], self.scope.load.tensors.read
+        values = {name: plain(attribute) for name, attribute in attrs.items()}
+        values |= {k: read(v) for k, v in values.items() if isinstance(v, TensorProto)}
+        count = len(node.output)
+        keywords = read_keywords(
+            entry, values, schema.defaults, opset=schema.version, outputs=count
+        )
+        inputs = [self.find(name) for name in names if name]
+        lowering = prepare(entry, keywords, list(map(bool, names)), count)
+        made = Node("", "_Lowered", refs(inputs), {"lowering": lowering}, origin=origin)
+        return made._replace(outputs=infer_outputs(made, [x.spec for x in inputs]))
+
+    def _structured(
+        self, node: NodeProto, origin: Origin, names: list[str], attrs: Any, schema: Schema
+    ) -> Node:
+        def body(scope: Scope, inputs: Sequence[Value | None]) -> Sequence[Value]:
+            outputs = STRUCTURED[node.op_type](scope, self.subgraph, inputs, attrs, schema.version)
+            if len(outputs) < len(node.output):
+                raise InvalidArgument(f"expected {len(outputs)} outputs, got {len(node.output)}")
+            return outputs[: len(node.output)]
+
+        try:
+            return self._call(origin, names, body)
+        except Unknowable:
+            self._survey(attrs.values())
+            raise
+
+    def _survey(self, attributes: Iterable[Any]) -> None:
+        """Note what is unsupported in subgraphs whose inputs can't be known."""
+        for graph in attributes:
+            if isinstance(graph, GraphProto):
+                scope = Scope(self.scope.load, self.scope)
+                with self.noting(("", ""), ()):
+                    self.subgraph(graph, scope, [None] * len(graph.input))
+
+    def _call(
+        self, origin: Origin, names: Sequence[str], body: Callable[..., Sequence[Value]]
+    ) -> Node:
+        scope = Scope(self.scope.load, self.scope, origin)
+        outputs = body(scope, [self._argument(scope, name) if name else None for name in names])
+        function, specs = scope.finish(outputs), tuple(value.spec for value in outputs)
+        return Node("", function, refs(scope.outer_values()), origin=origin, outputs=specs)
+
+    def _argument(self, scope: Scope, name: str) -> Value:
+        return scope.capture(self.find(name))
+
+    def _expansion(
+        self, function: FunctionProto, call: NodeProto, attrs: Attributes
+    ) -> Callable[..., Sequence[Value]]:
+        if len(call.input) > len(function.input) or len(call.output) > len(function.output):
+            raise InvalidArgument(
+                f"expected at most {len(function.input)} inputs and {len(function.output)} outputs"
+            )
+
+        def body(scope: Scope, inputs: Sequence[Value | None]) -> Sequence[Value]:
+            bound = {name: value for name, value in zip(function.input, inputs) if value}
+            inner = replace(
+                self,
+                scope=scope,
+                opsets={**self.opsets, **read_opsets(function.opset_import)},
+                given={**{a.name: a for a in function.attribute_proto}, **attrs},
+                absent=frozenset(function.input) - bound.keys(),
+            )
+            scope.tensors.update(bound)
+            inner.walk(function.node)
+            return [
+                inner.find(name) if wanted else scope.constant(np.zeros(0, FLOAT32))
+                for name, wanted in zip(function.output, call.output)
+            ]
+
+        return body

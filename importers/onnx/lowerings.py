@@ -1,0 +1,119 @@
+"""The table of lowerings, each of which writes one ONNX op in terms of ours.
+
+A lowering's signature says what it supports. After the builder come the op's inputs, None where one
+is left out. An attribute that later became an input arrives as that input, if it has its name.
+The keyword parameters are the attributes: a `Literal` lists the values that work, and a `DType` is
+read from its number. Those named `opset` and `outputs` get the op's version and how many results
+are wanted.
+"""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from ...kernels.builder import Builder, Sym
+from ...kernels.ops.lowered import Lowering
+from ...schemas.dtypes import FLOAT32, INT64, DType
+from ...schemas.errors import InvalidArgument, UnsupportedOp, brief
+from ...schemas.shapes import Spec
+from .tensors import read_dtype
+
+F = TypeVar("F", bound=Callable[..., Any])
+Outline = Callable[..., Spec | Sequence[Spec]]
+"""(*input specs, **attrs): the outputs' dtypes, and what is known of their shapes, while the
+lowering waits. One Spec stands for every output."""
+
+
+def any_shape(x: Spec, *_: Any, **__: Any) -> Spec:
+    return Spec(x.dtype)
+
+
+def same_rank(x: Spec, *_: Any, **__: Any) -> Spec:
+    return x.of_any_size()
+
+
+def same_shape(x: Spec, *_: Any, **__: Any) -> Spec:
+    return x.without_value()
+
+
+class Entry(NamedTuple):
+    function: Callable[..., Any]
+    outline: Outline
+    inputs: Sequence[str]
+    keywords: Mapping[str, Any]
+    """With their annotations."""
+
+
+LOWERINGS: dict[str, Entry] = {}
+
+
+def lowers(*ops: str, outline: Outline = any_shape) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+        inputs = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        keywords = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY}
+        LOWERINGS.update(dict.fromkeys(ops, Entry(function, outline, inputs, keywords)))
+        return function
+
+    return decorate
+
+
+def read_keywords(
+    entry: Entry, attrs: Mapping[str, Any], defaults: Mapping[str, Any], **context: int
+) -> dict[str, Any]:
+    """The attributes that a lowering takes. Any other must have its default value."""
+    keywords: dict[str, Any] = {k: v for k, v in context.items() if k in entry.keywords}
+    for name, value in {**defaults, **attrs}.items():
+        annotation = entry.keywords.get(name)
+        if name in entry.inputs:
+            is_integer = isinstance(value[0] if value and type(value) is tuple else value, int)
+            value = np.array(value, INT64 if is_integer or value == () else FLOAT32)
+        elif annotation in (DType, DType | None):
+            value = read_dtype(value) if value or annotation is DType else None
+        elif typing.get_origin(annotation) is Literal:
+            if value not in typing.get_args(annotation):
+                raise UnsupportedOp(f"{name}={brief(value)}")
+        elif annotation is None:
+            if name in defaults and value == defaults[name]:
+                continue
+            raise UnsupportedOp(f"{name}={brief(value)}")
+        keywords[name] = value
+    return keywords
+
+
+def prepare(
+    entry: Entry, keywords: Mapping[str, Any], present: Sequence[bool], count: int
+) -> Lowering:
+    """For one node, which has `count` outputs and the inputs that are `present`."""
+    attrs = {name: value for name, value in keywords.items() if name not in entry.inputs}
+    constants = {entry.inputs.index(k): v for k, v in keywords.items() if k in entry.inputs}
+
+    def arguments(given: Sequence[Any], constant: Callable[[Any], Any]) -> list[Any]:
+        remaining = iter(given)
+        placed = [next(remaining) if is_there else None for is_there in present]
+        placed += [None] * (len(entry.inputs) - len(placed))
+        return [constant(constants[i]) if i in constants else x for i, x in enumerate(placed)]
+
+    def build(g: Builder, *inputs: Sym) -> Sequence[Sym]:
+        try:
+            with np.errstate(all="ignore"):
+                result = entry.function(g, *arguments(inputs, g.constant), **attrs)
+        # Sizes and attributes come from the file, and Python's arithmetic on them refuses the rest.
+        except (ArithmeticError, LookupError, ValueError) as error:
+            shown = ", ".join(str(x.spec) for x in inputs[:20])
+            raise InvalidArgument(
+                f"its attributes and inputs ({shown}) disagree: {error}"
+            ) from None
+        results = [result] if isinstance(result, Sym) else result
+        if len(results) < count:
+            raise InvalidArgument(f"expected at most {len(results)} outputs, got {count}")
+        return results[:count]
+
+    def outline(*inputs: Spec) -> Sequence[Spec]:
+        specs = entry.outline(*arguments(inputs, Spec.of), **attrs)
+        return [specs] * count if isinstance(specs, Spec) else specs[:count]
+
+    return Lowering(build, outline)

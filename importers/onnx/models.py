@@ -1,0 +1,131 @@
+"""An ONNX file as a model with one signature."""
+
+from pathlib import Path
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError, Message
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
+
+from ...schemas.dtypes import OPAQUE, dtype_name
+from ...schemas.errors import InvalidArgument, UnsupportedOp, brief
+from ...schemas.graph import Graph, Node
+from ...schemas.limits import Limits
+from ...schemas.model import ModelDef, Port, Signature
+from ...schemas.shapes import NDArray, Spec, compatible, merge
+from ..budget import Budget
+from .graphs import Walker
+from .nodes import domain_of, read_opsets
+from .scopes import Load, Scope, Value, refs
+from .tensors import TensorReader, read_type
+
+
+def read_file(path: Path, text: bool, limits: Limits) -> ModelDef:
+    limits.check("max_upload_bytes", path.stat().st_size, "the file has {} bytes")
+    model, budget = _parse(path, text), Budget(limits)
+    functions = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
+    load = Load(budget, TensorReader(path.parent, budget), functions)
+    walker, graph = Walker(Scope(load), read_opsets(model.opset_import)), model.graph
+    names = walker.name_nodes(graph.node)
+    inputs = _add_sources(walker, graph)
+    walker.walk(graph.node, names)
+    outputs = {}
+    for declared in graph.output:
+        with walker.noting((declared.name, "output"), ()):
+            outputs[declared.name] = _output(declared, walker.find(declared.name))
+    load.refuse_unsupported()
+    scope = walker.scope
+    tensors = {name: value.ref for name, value in scope.tensors.items() if value}
+    return ModelDef(
+        Graph(scope.nodes, functions=load.functions, source="onnx", tensors=tensors),
+        {"serving_default": Signature(inputs, outputs)},
+    )
+
+
+def _parse(path: Path, text: bool) -> ModelProto:
+    model = ModelProto()
+    try:
+        if text:
+            text_format.Parse(path.read_bytes(), model)
+        else:
+            model.ParseFromString(path.read_bytes())
+    except (DecodeError, text_format.ParseError, UnicodeError, RecursionError) as error:
+        raise InvalidArgument(
+            f"'{path.name}' is an ONNX model that is cut off or damaged: {str(error)[:200]}"
+        ) from None
+    if not model.graph.output:
+        raise InvalidArgument(f"'{path.name}' is an ONNX model with no outputs; it may be cut off")
+    if not _is_utf8(model):
+        raise InvalidArgument(f"'{path.name}' is a damaged ONNX model: a name in it isn't UTF-8")
+    return model
+
+
+def _is_utf8(model: Message) -> bool:
+    """Protobuf hands over bytes in place of text that it can't decode."""
+    pending = [model]
+    while pending:
+        message = pending.pop()
+        if isinstance(message, TensorProto):
+            # Listing its fields would copy its data.
+            pending += message.external_data
+            if isinstance(message.name, bytes):
+                return False
+            continue
+        for field, value in message.ListFields():
+            items = [value] if isinstance(value, str | bytes | Message) else value
+            if field.type == field.TYPE_MESSAGE:
+                pending += items
+            elif field.type == field.TYPE_STRING and field.name != "doc_string":
+                if any(isinstance(item, bytes) for item in items):
+                    return False
+    return True
+
+
+def _add_sources(walker: Walker, graph: GraphProto) -> dict[str, Port]:
+    """Returns the inputs that must be fed. One that has an initializer needn't be."""
+    scope, required = walker.scope, {}
+    stored = dict(walker.initializers(graph))
+    for declared in graph.input:
+        name = declared.name
+        with walker.noting((name, "input"), [name]):
+            try:
+                spec = read_type(declared.type)
+            except InvalidArgument as error:
+                raise InvalidArgument(f"input {brief(name)}: {error}") from None
+            default = (
+                [_constant(scope, f"{name}/default", stored.pop(name))] if name in stored else []
+            )
+            op = "PlaceholderWithDefault" if default else "Placeholder"
+            attrs = {"dtype": spec.dtype, "shape": spec.shape}
+            (value,) = scope.add(Node(scope.claim(name), op, refs(default), attrs, outputs=(spec,)))
+            scope.define(name, value)
+            if not default:
+                required[name] = Port(value.ref, spec)
+    for name, array in stored.items():
+        scope.define(name, _constant(scope, name, array))
+    return required
+
+
+def _constant(scope: Scope, name: str, value: NDArray) -> Value:
+    node = Node(scope.claim(name), "Const", (), {"value": value}, outputs=(Spec.of(value),))
+    return scope.add(node)[0]
+
+
+def _output(declared: ValueInfoProto, value: Value) -> Port:
+    """Exporters often declare wrong shapes for outputs, so the inferred one wins."""
+    spec = value.spec.without_value()
+    if spec.dtype in OPAQUE:
+        raise UnsupportedOp("sequence types")
+    if not declared.type.tensor_type.elem_type and declared.type.WhichOneof("value") in (
+        None,
+        "tensor_type",
+    ):
+        return Port(value.ref, spec)
+    stated = read_type(declared.type)
+    if stated.dtype != spec.dtype:
+        raise InvalidArgument(
+            f"output {brief(declared.name)} is declared as {dtype_name(stated.dtype)}, "
+            f"but is {dtype_name(spec.dtype)}"
+        )
+    if compatible(stated.shape, spec.shape):
+        spec = Spec(spec.dtype, merge(stated.shape, spec.shape))
+    return Port(value.ref, spec)

@@ -1,0 +1,99 @@
+"""One ONNX node, checked against its op's schema at the file's opset."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from onnx import AttributeProto, NodeProto, OperatorSetIdProto, defs, helper
+
+from ...schemas.errors import InvalidArgument, UnsupportedOp, brief, suggestion
+
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+Opsets = Mapping[str, int]
+"""Versions by domain."""
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def read_opsets(imports: Iterable[OperatorSetIdProto]) -> Opsets:
+    return {domain_of(entry.domain): entry.version for entry in imports}
+
+
+class Schema(NamedTuple):
+    definition: defs.OpSchema
+    version: int
+    """The opset that last changed the op."""
+    types: Mapping[str, int]
+    """Of the attributes."""
+    required: frozenset[str]
+    defaults: Mapping[str, Any]
+
+
+def find_schema(node: NodeProto, opsets: Opsets) -> Schema:
+    if domain_of(node.domain):
+        raise UnsupportedOp(f"the domain {brief(node.domain)}")
+    if "" not in opsets:
+        raise InvalidArgument("the model does not say which opset it uses")
+    opset, newest = opsets[""], defs.onnx_opset_version()
+    if opset > newest:
+        raise UnsupportedOp(f"opset {opset}, where the newest is {min(newest, NEWEST_OPSET)}")
+    if opset < 1 or not defs.has(node.op_type, opset):
+        raise UnsupportedOp(f"opset {opset}, which has no such op")
+    return _schema(node.op_type, opset)
+
+
+@cache
+def _schema(op: str, opset: int) -> Schema:
+    """Outside the opsets that were checked, an op is still good if it is the same as inside."""
+    found = defs.get_schema(op, opset)
+    nearest = defs.get_schema(op, max(opset, OLDEST_OPSET))
+    if found.since_version > NEWEST_OPSET or found.since_version != nearest.since_version:
+        raise UnsupportedOp(f"opset {opset}; convert it to one of {OLDEST_OPSET} to {NEWEST_OPSET}")
+    declared = found.attributes
+    return Schema(
+        found,
+        found.since_version,
+        {name: int(attribute.type.value) for name, attribute in declared.items()},
+        frozenset(name for name, attribute in declared.items() if attribute.required),
+        {name: plain(a.default_value) for name, a in declared.items() if a.default_value.name},
+    )
+
+
+def check_node(
+    node: NodeProto, inputs: Sequence[str], attrs: Mapping[str, AttributeProto], schema: Schema
+) -> None:
+    definition = schema.definition
+    for what, count, least, most in (
+        ("inputs", len(node.input), definition.min_input, definition.max_input),
+        ("outputs", len(node.output), definition.min_output, definition.max_output),
+    ):
+        if not least <= count <= most:
+            bound = f"at least {least}" if count < least else f"at most {most}"
+            raise InvalidArgument(f"expected {bound} {what}, got {count}")
+    formals = definition.inputs
+    for position, name in enumerate(inputs):
+        formal = None if name else formals[min(position, len(formals) - 1)]
+        if formal and formal.option != defs.OpSchema.FormalParameterOption.Optional:
+            raise InvalidArgument(f"the input '{formal.name}' is missing")
+    if missing := schema.required - attrs.keys():
+        raise InvalidArgument(f"the attribute '{min(missing)}' is missing")
+    for name, attribute in attrs.items():
+        if name not in schema.types:
+            raise InvalidArgument(
+                f"the op has no attribute {brief(name)} at this opset{suggestion(name, schema.types)}"
+            )
+        if attribute.type != schema.types[name]:
+            expected = AttributeProto.AttributeType.Name(schema.types[name]).lower()  # type: ignore[arg-type]
+            raise InvalidArgument(f"the attribute '{name}' must be of type {expected}")
+
+
+def plain(attribute: AttributeProto) -> Any:
+    """Numbers, text and tuples of them. Tensors and graphs stay as messages."""
+
+    def item(value: Any) -> Any:
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    value = helper.get_attribute_value(attribute)
+    return tuple(map(item, value)) if isinstance(value, list) else item(value)

@@ -1,0 +1,13 @@
+"""The lowerings, a family to a module. Importing this package registers them all."""
+
+from . import (  # noqa: F401
+    convolutions,
+    elementwise,
+    indexing,
+    normalization,
+    padding,
+    pooling,
+    products,
+    reductions,
+    shapes,
+)

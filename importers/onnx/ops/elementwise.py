@@ -1,0 +1,166 @@
+"""Arithmetic, logic, casts and activations."""
+
+import math
+import operator
+from functools import partial, reduce
+from typing import Literal
+
+from ....kernels.builder import Builder, Sym
+from ....kernels.ops.elementwise import widened
+from ....kernels.rules import require
+from ....schemas.dtypes import BOOL, FLOAT64, FLOATS, SIGNED, STRING, UINT8, DType
+from ....schemas.errors import UnsupportedOp
+from ..lowerings import lowers
+from .words import Flag, clip, scalar
+
+_SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh
+Equal Exp Expm1 Floor Greater Identity Less Log Log1p Mul Neg Reciprocal Relu Round Sigmoid Sign Sin
+Sinh Softplus Softsign Sqrt Sub Tan Tanh""".split()
+_RENAMED = {
+    "Add": "AddV2",
+    "And": "LogicalAnd",
+    "BitwiseNot": "Invert",
+    "Div": "RealDiv",
+    "GreaterOrEqual": "GreaterEqual",
+    "IsNaN": "IsNan",
+    "LessOrEqual": "LessEqual",
+    "Not": "LogicalNot",
+    "Or": "LogicalOr",
+    "StringConcat": "AddV2",
+    "Where": "SelectV2",
+    "Xor": "NotEqual",
+}
+
+
+def _same(op: str, g: Builder, *inputs: Sym) -> Sym:
+    return g.op(op, *inputs)
+
+
+def _in_turn(op: str, g: Builder, *inputs: Sym) -> Sym:
+    return reduce(partial(g.op, op), inputs)
+
+
+for _theirs, _ours in {**{name: name for name in _SAME_NAME}, **_RENAMED}.items():
+    lowers(_theirs)(partial(_same, _ours))
+for _theirs, _ours in {"Max": "Maximum", "Min": "Minimum", "Sum": "AddV2"}.items():
+    lowers(_theirs)(partial(_in_turn, _ours))
+
+
+@lowers("Mean")
+def mean(g: Builder, *inputs: Sym) -> Sym:
+    total: Sym = reduce(operator.add, map(widened, inputs))
+    return (total / len(inputs)).cast(inputs[0].dtype)
+
+
+@lowers("Erf")
+def erf(g: Builder, x: Sym) -> Sym:
+    return g.op("Erf", as_float(x)).cast(x.dtype)
+
+
+def as_float(x: Sym) -> Sym:
+    return x if x.dtype in FLOATS else x.cast(FLOAT64)
+
+
+@lowers("Pow")
+def power(g: Builder, x: Sym, exponent: Sym) -> Sym:
+    if x.dtype == exponent.dtype or not {x.dtype, exponent.dtype} & FLOATS:
+        return g.op("Pow", x, exponent.cast(x.dtype))
+    base = widened(as_float(x))
+    return g.op("Pow", base, exponent.cast(base.dtype)).cast(x.dtype)
+
+
+@lowers("Mod")
+def modulo(g: Builder, x: Sym, y: Sym, *, fmod: Flag) -> Sym:
+    rest = g.op("TruncateMod" if fmod else "FloorMod", x, y)
+    if fmod or x.dtype not in FLOATS:
+        return rest
+    return g.where(g.op("Equal", rest, 0), g.op("Sign", y) * 0, rest)
+
+
+@lowers("BitShift")
+def shift(g: Builder, x: Sym, count: Sym, *, direction: Literal["LEFT", "RIGHT"]) -> Sym:
+    bits = 8 * x.dtype.itemsize
+    keeps_sign = direction == "RIGHT" and x.dtype in SIGNED
+    emptied = g.op("RightShift", x, bits - 1) if keeps_sign else 0
+    shifted = g.op(f"{direction.title()}Shift", x, count)
+    return g.where((count >= 0) & (count < bits), shifted, emptied)
+
+
+@lowers("IsInf")
+def is_infinite(g: Builder, x: Sym, *, detect_negative: int, detect_positive: int) -> Sym:
+    if detect_negative and detect_positive:
+        return g.op("IsInf", x)
+    sought = -math.inf if detect_negative else math.inf if detect_positive else math.nan
+    return g.op("Equal", x, sought)
+
+
+@lowers("Clip")
+def clip_between(g: Builder, x: Sym, min: Sym | None, max: Sym | None) -> Sym:
+    x = x if min is None else g.op("Maximum", x, scalar(min).cast(x.dtype))
+    return x if max is None else g.op("Minimum", x, scalar(max).cast(x.dtype))
+
+
+@lowers("Cast")
+def cast(g: Builder, x: Sym, *, to: DType, saturate: int = 1, round_mode: str = "") -> Sym:
+    """The other attributes concern 8-bit floats only."""
+    if (x.dtype == STRING) != (to == STRING):
+        raise UnsupportedOp("strings")
+    return x.cast(to)
+
+
+@lowers("CastLike")
+def cast_like(g: Builder, x: Sym, other: Sym, *, saturate: int = 1, round_mode: str = "") -> Sym:
+    return cast(g, x, to=other.dtype)
+
+
+@lowers("BitCast")
+def reinterpret(g: Builder, x: Sym, *, to: DType) -> Sym:
+    require(x.dtype.itemsize == to.itemsize, f"{x.dtype} and {to} differ in width")
+    if BOOL in (x.dtype, to):
+        return x.cast(UINT8).cast(to)
+    return g.op("Bitcast", x, type=to)
+
+
+@lowers("LeakyRelu")
+def leaky_relu(g: Builder, x: Sym, *, alpha: float) -> Sym:
+    return g.op("LeakyRelu", x, alpha=alpha)
+
+
+@lowers("PRelu")
+def parametric_relu(g: Builder, x: Sym, slope: Sym) -> Sym:
+    return g.where(x < 0, x * slope, x)
+
+
+@lowers("ThresholdedRelu")
+def thresholded_relu(g: Builder, x: Sym, *, alpha: float) -> Sym:
+    return g.where(x > alpha, x, 0)
+
+
+@lowers("Elu")
+def elu(g: Builder, x: Sym, *, alpha: float) -> Sym:
+    return g.where(x < 0, alpha * g.op("Expm1", x), x)
+
+
+@lowers("Selu")
+def selu(g: Builder, x: Sym, *, alpha: float, gamma: float) -> Sym:
+    return gamma * elu(g, x, alpha=alpha)
+
+
+@lowers("Celu")
+def celu(g: Builder, x: Sym, *, alpha: float) -> Sym:
+    return g.where(x < 0, alpha * g.op("Expm1", x / alpha), x)
+
+
+@lowers("HardSigmoid")
+def hard_sigmoid(g: Builder, x: Sym, *, alpha: float, beta: float) -> Sym:
+    return clip(x * alpha + beta, 0, 1)
+
+
+@lowers("Gelu")
+def gelu(g: Builder, x: Sym, *, approximate: Literal["none", "tanh"]) -> Sym:
+    wide = widened(x)
+    if approximate == "tanh":
+        curve = g.op("Tanh", math.sqrt(2 / math.pi) * (wide + 0.044715 * wide * wide * wide))
+    else:
+        curve = g.op("Erf", wide * math.sqrt(0.5))
+    return (0.5 * wide * (1 + curve)).cast(x.dtype)

@@ -1,0 +1,77 @@
+"""Products of matrices."""
+
+from ....kernels.builder import Builder, Sym
+from ....kernels.ops.elementwise import widened
+from ....kernels.rules import require
+from ....schemas.dtypes import FLOATS
+from ..lowerings import lowers
+from .elementwise import as_float
+from .words import rank
+
+
+@lowers("MatMul")
+def matmul(g: Builder, a: Sym, b: Sym) -> Sym:
+    """As in NumPy, a vector counts as a row on the left and a column on the right."""
+    lost = [axis for axis, x in ((-2, a), (-1, b)) if rank(x) == 1]
+    left = g.op("ExpandDims", a, 0) if -2 in lost else a
+    right = g.op("ExpandDims", b, 1) if -1 in lost else b
+    product = g.op("BatchMatMulV2", left, right)
+    return g.op("Squeeze", product, squeeze_dims=lost) if lost else product
+
+
+@lowers("Gemm")
+def gemm(
+    g: Builder,
+    a: Sym,
+    b: Sym,
+    c: Sym | None,
+    *,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
+) -> Sym:
+    require(rank(b) == 2, f"the second factor must be a matrix, got {b.spec}")
+    left, right = widened(a), widened(b)
+    if transB and b.spec.value is not None:
+        # Weights are turned once, while planning.
+        right, transB = g.op("Transpose", right, [1, 0]), 0
+    if rank(a) == 1:
+        y = matmul(g, right, left) if transB else matmul(g, left, right)
+    else:
+        y = g.op("BatchMatMulV2", left, right, adj_x=bool(transA), adj_y=bool(transB))
+    if a.dtype not in FLOATS and not (alpha.is_integer() and beta.is_integer()):
+        y = as_float(y)
+    y = y if alpha == 1 else y * alpha
+    if c is not None and beta != 0:
+        y = y + (c.cast(y.dtype) if beta == 1 else c.cast(y.dtype) * beta)
+    return y.cast(a.dtype)
+
+
+@lowers("Einsum")
+def einsum(g: Builder, *inputs: Sym, equation: str) -> Sym:
+    """Our Einsum takes an explicit result, and two operands at a time."""
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    require(
+        len(terms) == len(inputs), f"the equation has {len(terms)} terms for {len(inputs)} inputs"
+    )
+    if not arrow:
+        once = sorted(
+            letter for letter in set(left) if letter.isalpha() and left.count(letter) == 1
+        )
+        result = "..." * ("..." in left) + "".join(once)
+    x, term = inputs[0], terms[0]
+    for position in range(1, len(inputs) - 1):
+        pair, later = f"{term},{terms[position]}", "".join([*terms[position + 1 :], result])
+        kept = [letter for letter in dict.fromkeys(pair) if letter.isalpha() and letter in later]
+        term = "..." * ("..." in pair) + "".join(kept)
+        x = g.op("Einsum", x, inputs[position], equation=f"{pair}->{term}")
+    if len(inputs) == 1:
+        return g.op("Einsum", x, equation=f"{term}->{result}")
+    return g.op("Einsum", x, inputs[-1], equation=f"{term},{terms[-1]}->{result}")
+
+
+@lowers("Det")
+def determinant(g: Builder, x: Sym) -> Sym:
+    return g.op("MatrixDeterminant", widened(x)).cast(x.dtype)

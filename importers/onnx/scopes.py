@@ -1,0 +1,158 @@
+"""A graph or function that is being imported: its nodes, and its tensors by ONNX's names."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Optional
+
+from onnx import FunctionProto
+
+from ...kernels.builder import Sym, infer_outputs
+from ...kernels.ops.lowered import Lowering
+from ...schemas.errors import InvalidArgument, UnsupportedOp, brief
+from ...schemas.graph import Graph, Node, Ref
+from ...schemas.shapes import NDArray, Spec
+from ..budget import Budget
+from .tensors import TensorReader
+
+Origin = tuple[str, str]
+"""The name and op of an ONNX node."""
+
+_DEEPEST = 48
+
+
+class Value(NamedTuple):
+    ref: Ref
+    spec: Spec
+    """As far as the declared inputs tell. Plans work it out afresh."""
+
+
+class Unknowable(Exception):
+    """A tensor comes from something unsupported, which is noted already."""
+
+
+@dataclass
+class Load:
+    """What all the scopes of one model share."""
+
+    budget: Budget
+    tensors: TensorReader
+    local_functions: Mapping[tuple[str, str, str], FunctionProto]
+    """By domain, name and overload."""
+    functions: dict[str, Graph] = field(default_factory=dict)
+    unsupported: dict[str, Origin] = field(default_factory=dict)
+    """Each thing that can't run, with the first place where it was met."""
+
+    def refuse_unsupported(self) -> None:
+        if self.unsupported:
+            found = sorted(self.unsupported.items())
+            listed = "; ".join(f"{what} ({kind} {brief(name)})" for what, (name, kind) in found)
+            raise UnsupportedOp(f"the model uses what is unsupported: {listed}", found[0][1][0])
+
+
+class Scope:
+    def __init__(
+        self, load: Load, parent: Optional["Scope"] = None, owner: Origin | None = None
+    ) -> None:
+        """`owner` is the node of `parent` whose function this is."""
+        self.load, self.parent, self.owner = load, parent, owner
+        self.depth: int = parent.depth + 1 if parent else 0
+        if self.depth > _DEEPEST:
+            raise InvalidArgument(f"functions are recursive, or nest more than {_DEEPEST} deep")
+        self.nodes: dict[str, Node] = {}
+        self.tensors: dict[str, Value | None] = {}
+        self.parameters: list[str] = []
+        self.captured: dict[Ref, tuple[Value, Value]] = {}
+        """The parent's tensors that are read here, each with its parameter."""
+        self._copied: dict[Ref, Value] = {}
+        self._uses: dict[str, int] = {}
+
+    def claim(self, name: str) -> str:
+        """ONNX's nodes needn't have names, or different ones."""
+        free = name
+        while free in self._uses:
+            self._uses[name] += 1
+            free = f"{name}#{self._uses[name]}"
+        self._uses[free] = 1
+        return free
+
+    def define(self, name: str, value: Value | None) -> None:
+        if name in self.tensors:
+            raise InvalidArgument(f"two tensors are named {brief(name)}")
+        if name:
+            self.tensors[name] = value
+
+    def find(self, name: str, outward: bool) -> Value:
+        """A subgraph, unlike a function, may look `outward`."""
+        if name not in self.tensors:
+            if not (outward and self.parent):
+                raise InvalidArgument(f"{brief(name)} is not an input or an earlier node's output")
+            self.tensors[name] = self.capture(self.parent.find(name, outward))
+        if (value := self.tensors[name]) is None:
+            raise Unknowable
+        return value
+
+    def capture(self, outer: Value) -> Value:
+        """A tensor of the parent, for use here. Constants are shared, so that they still fold."""
+        assert self.parent is not None
+        if self.parent.nodes[outer.ref.node].op == "Const":
+            if outer.ref not in self._copied:
+                self._copied[outer.ref] = self.constant(outer.spec.value)
+            return self._copied[outer.ref]
+        if outer.ref not in self.captured:
+            self.captured[outer.ref] = outer, self._placeholder(outer.spec)
+        return self.captured[outer.ref][1]
+
+    def add(self, node: Node) -> list[Value]:
+        """The node has a claimed name, and its outputs filled in."""
+        self.load.budget.spend_nodes(1)
+        self.nodes[node.name] = node
+        return [Value(Ref(node.name, port), spec) for port, spec in enumerate(node.outputs)]
+
+    def helper(
+        self, op: str, inputs: Sequence[Value], outputs: Sequence[Spec] | None = None, **attrs: Any
+    ) -> list[Value]:
+        """A node that the file doesn't have, made on behalf of the owner."""
+        node = Node(self.claim(f":{op}"), op, refs(inputs), attrs, origin=self.owner)
+        if outputs is None:
+            outputs = infer_outputs(node, [x.spec for x in inputs])
+        return self.add(node._replace(outputs=tuple(outputs)))
+
+    def apply(self, build: Callable[..., Sym | Sequence[Sym]], *inputs: Value) -> list[Value]:
+        """A helper node that is lowered by `build`, which must not have to wait."""
+
+        def outputs(*arguments: Any) -> Sequence[Sym]:
+            result = build(*arguments)
+            return [result] if isinstance(result, Sym) else result
+
+        return self.helper("_Lowered", inputs, lowering=Lowering(outputs, _never_waits))
+
+    def constant(self, value: NDArray) -> Value:
+        return self.helper("Const", (), [Spec.of(value)], value=value)[0]
+
+    def parameter(self, spec: Spec) -> Value:
+        value = self._placeholder(spec)
+        self.parameters.append(value.ref.node)
+        return value
+
+    def _placeholder(self, spec: Spec) -> Value:
+        return self.helper("Placeholder", (), [spec], dtype=spec.dtype)[0]
+
+    def outer_values(self) -> list[Value]:
+        return [outer for outer, _ in self.captured.values()]
+
+    def finish(self, outputs: Sequence[Value], passed: Sequence[Value] | None = None) -> str:
+        """Make this a function, which takes its parameters and then the parent's tensors that are
+        `passed`: by default, those that it captured. Returns the function's name."""
+        passed = self.outer_values() if passed is None else passed
+        inputs = [*self.parameters, *[self.capture(outer).ref.node for outer in passed]]
+        name = f"function {len(self.load.functions)}"
+        self.load.functions[name] = Graph(self.nodes, tuple(inputs), refs(outputs), source="onnx")
+        return name
+
+
+def refs(values: Sequence[Value]) -> tuple[Ref, ...]:
+    return tuple(value.ref for value in values)
+
+
+def _never_waits(*inputs: Spec) -> Sequence[Spec]:
+    raise AssertionError("a helper's lowering asked for what is not known")

@@ -1,0 +1,127 @@
+"""ONNX's element types, declared shapes and stored tensors."""
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, TypeProto, helper
+
+from ...schemas.dtypes import BOOL, COMPLEXES, HALVES, STRING, TENSORS, DType, real_dtype
+from ...schemas.errors import InvalidArgument, UnsupportedOp, brief
+from ...schemas.shapes import NDArray, Spec, check_rank
+from ..budget import Budget
+from ..folders import file_inside
+from ..formats import refuse_pointer
+
+_DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in TENSORS}
+# The element types of the fields that hold a tensor's values when `raw_data` doesn't.
+_FIELD_TYPES = {"float": "f4", "double": "f8", "int32": "i4", "int64": "i8", "uint64": "u8"}
+_MOST_ELEMENTS = 2**56
+
+
+def read_dtype(number: int) -> DType:
+    if number not in _DTYPES:
+        named = number in TensorProto.DataType.values()
+        name = TensorProto.DataType.Name(number).lower() if named else number  # type: ignore[arg-type]
+        raise UnsupportedOp(f"the element type {name}")
+    return _DTYPES[number]
+
+
+def read_type(declared: TypeProto) -> Spec:
+    """A named dimension may have any size."""
+    if (kind := declared.WhichOneof("value")) != "tensor_type":
+        if kind is None:
+            raise InvalidArgument("it has no type")
+        raise UnsupportedOp(f"{kind.removesuffix('_type').replace('_', ' ')} types")
+    tensor = declared.tensor_type
+    check_rank(len(tensor.shape.dim))
+    dims = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
+        for dim in tensor.shape.dim
+    )
+    return Spec(read_dtype(tensor.elem_type), dims if tensor.HasField("shape") else None)
+
+
+def write_type(spec: Spec) -> TypeProto:
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(spec.dtype), spec.shape)
+
+
+class TensorReader:
+    def __init__(self, folder: Path, budget: Budget) -> None:
+        self._folder, self._budget = folder, budget
+
+    def read(self, tensor: TensorProto | SparseTensorProto) -> NDArray:
+        array = self._dense(tensor) if isinstance(tensor, TensorProto) else self._sparse(tensor)
+        array.flags.writeable = False
+        return array
+
+    def _reserve(self, dims: tuple[int, ...], dtype: DType) -> int:
+        check_rank(len(dims))
+        if min(dims, default=0) < 0 or math.prod(filter(None, dims)) > _MOST_ELEMENTS:
+            raise InvalidArgument(f"a tensor cannot have shape {brief(list(dims))}")
+        self._budget.spend_bytes(math.prod(dims) * dtype.itemsize)
+        return math.prod(dims)
+
+    def _dense(self, tensor: TensorProto) -> NDArray:
+        dtype, dims = read_dtype(tensor.data_type), tuple(tensor.dims)
+        count = self._reserve(dims, dtype)
+        if dtype == STRING:
+            flat = np.array(list(tensor.string_data), STRING)
+        elif tensor.data_location == TensorProto.EXTERNAL:
+            flat = _from_bytes(self._external(tensor, count * dtype.itemsize), dtype)
+        elif tensor.HasField("raw_data"):
+            flat = _from_bytes(tensor.raw_data, dtype)
+        else:
+            flat = _from_field(tensor, dtype)
+        if flat.size != count:
+            raise InvalidArgument(f"shape {list(dims)} needs {count} values, got {flat.size}")
+        return flat.reshape(dims)
+
+    def _external(self, tensor: TensorProto, nbytes: int) -> bytes:
+        entries = {entry.key: str(entry.value) for entry in tensor.external_data}
+        location = entries.get("location", "")
+        path = file_inside(self._folder, location)
+        refuse_pointer(path)
+        numbers = entries.get("offset", "0"), entries.get("length", str(nbytes))
+        if not all(n.isascii() and n.isdigit() and len(n) < 19 for n in numbers):
+            raise InvalidArgument(f"expected an offset and a length, got {brief(numbers)}")
+        offset, length = map(int, numbers)
+        if length not in (0, nbytes):
+            raise InvalidArgument(f"expected {nbytes:,} bytes of external data, got {length:,}")
+        with path.open("rb") as file:
+            if offset + nbytes > os.fstat(file.fileno()).st_size:
+                raise InvalidArgument(
+                    f"{brief(location)} is cut off before byte {offset + nbytes:,}"
+                )
+            file.seek(offset)
+            return file.read(nbytes)
+
+    def _sparse(self, tensor: SparseTensorProto) -> NDArray:
+        values, indices = self._dense(tensor.values), self._dense(tensor.indices)
+        dims = tuple(tensor.dims)
+        flat = np.full(
+            self._reserve(dims, values.dtype), b"" if values.dtype == STRING else 0, values.dtype
+        )
+        try:
+            rows = tuple(indices.T) if indices.ndim == 2 else (indices,)
+            flat[np.ravel_multi_index(rows, dims if indices.ndim == 2 else flat.shape)] = values
+        except (ValueError, TypeError):
+            raise InvalidArgument(
+                "a sparse tensor's indices don't fit its shape or values"
+            ) from None
+        return flat.reshape(dims)
+
+
+def _from_bytes(data: bytes, dtype: DType) -> NDArray:
+    if len(data) % dtype.itemsize:
+        raise InvalidArgument(f"{len(data)} bytes are not a whole number of {dtype} values")
+    return np.frombuffer(data, np.uint8) != 0 if dtype == BOOL else np.frombuffer(data, dtype)
+
+
+def _from_field(tensor: TensorProto, dtype: DType) -> NDArray:
+    field = helper.tensor_dtype_to_field(tensor.data_type)
+    stored = np.array(getattr(tensor, field), _FIELD_TYPES[field.removesuffix("_data")])
+    if dtype in COMPLEXES:
+        return _from_bytes(stored.astype(real_dtype(dtype)).tobytes(), dtype)
+    return stored.astype(np.uint16).view(dtype) if dtype in HALVES else stored.astype(dtype)
