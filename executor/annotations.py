@@ -7,6 +7,7 @@ from fnmatch import translate
 from typing import NamedTuple
 
 from ..kernels.context import checkpoint
+from ..kernels.registry import OPS
 from ..schemas.devices import HOST, Device
 from ..schemas.errors import InvalidArgument, UnavailableDevice, at_node, suggestion
 from ..schemas.graph import Graph, Node
@@ -106,7 +107,8 @@ def _resolve(
             requested
         )
     refusal = machine.devices[matching[0]].refusal(node, graph.input_specs(node))
-    if refusal:
+    # Control flow runs on the host, but hands its device on to its functions.
+    if refusal and not OPS[node.op].function_attributes:
         return HOST, refusal
     return (matching[0] if len(matching) == 1 else requested), None
 

@@ -7,13 +7,14 @@ depends on a free thread, and plans may nest.
 
 import heapq
 import threading
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any
 
 from ..kernels.context import current
 from ..kernels.handlers.base import Accelerator, Fence
-from ..schemas.errors import Error, InvalidArgument, at_node
+from ..schemas.errors import Cancelled, DeadlineExceeded, Error, at_node
 from .plan import Lane, Plan, Slots
 from .run import COUNTED_BYTES, Run
 from .stepping import Timings, run_lane, run_steps
@@ -58,7 +59,7 @@ class _Dispatch:
         self._running = self._called = 0
         self._failure: BaseException | None = None
         self._fences: dict[int, Fence] = {}
-        self._loans: list[tuple[Fence, list[Any]]] = []
+        self._loans: deque[tuple[Fence, list[Any]]] = deque()
         """Arrays that a device may still be reading."""
 
     def finish(self) -> None:
@@ -104,7 +105,6 @@ class _Dispatch:
         finally:
             self._changed.acquire()
         self._running -= 1
-        self._loans = [loan for loan in self._loans if not loan[0].done]
         for number in lane.before:
             self._waiting[number] -= 1
             if not self._waiting[number]:
@@ -125,27 +125,31 @@ class _Dispatch:
             return
         borrowed = [self._slots[slot] for slot in lane.borrowed]
         after = [self._fences[number] for number in lane.after if number in self._fences]
-        with handler.lane(lane.duty, lane.number, after):
+        with handler.translating(), handler.lane(lane.duty, after):
             try:
                 run_lane(lane, self._slots, self._run, None)
             finally:
                 fence = self._fences[lane.number] = handler.fence()
-                with self._changed:
-                    self._loans.append((fence, borrowed))
+                self._lend(fence, borrowed)
+
+    def _lend(self, fence: Fence, arrays: list[Any]) -> None:
+        """Hold `arrays` until `fence` has passed, and let go of those whose fences have."""
+        with self._changed:
+            self._loans.append((fence, arrays))
+            while self._loans and self._loans[0][0].done:
+                self._loans.popleft()
 
     def _drain_devices(self) -> None:
         for number, fence in self._fences.items():
             try:
-                fence.synchronize()
+                with self._lanes[number].handler.translating():
+                    fence.synchronize()
             except Exception as error:
-                known = self._lanes[number].handler.translate(error)
-                self._failure = self._failure or known or error
+                self._failure = self._failure or error
         self._loans.clear()
-
-
-def check_deferred(run: Run) -> None:
-    """Read the conditions that kernels left on their devices."""
-    while run.deferred:
-        bad, message = run.deferred.pop(0)
-        if bad:
-            raise InvalidArgument(message())
+        if self._fences and not isinstance(self._failure, Cancelled | DeadlineExceeded):
+            try:
+                self._run.settle()
+            except Error as cause:
+                # A later step may have failed only on what the refused one left behind.
+                self._failure = cause

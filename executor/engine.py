@@ -8,9 +8,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from time import perf_counter
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ..kernels.handlers.base import Accelerator, OpHandler
+from ..kernels.handlers.calibration import calibrate
 from ..kernels.handlers.cpu import CpuHandler
-from ..kernels.handlers.gpu import find_gpus
+from ..kernels.handlers.discovery import find_gpus
 from ..schemas.devices import Device
 from ..schemas.errors import Cancelled, Overloaded
 from ..schemas.limits import Limits, machine_cores
@@ -34,6 +37,9 @@ class Engine:
         self.threads = threads or machine_cores()
         found, no_gpu_because = find_gpus() if accelerators is None else (accelerators, None)
         handlers = [CpuHandler(self.threads, vector_bits), *found]
+        if found and accelerators is None:
+            # Only placement needs exact rates, so a machine with no GPU is spared the time.
+            calibrate(handlers[0], np)
         self.handlers: dict[Device, OpHandler] = {h.device: h for h in handlers}
         self.machine = Machine(self.handlers, no_gpu_because)
         self.budget = Budget(self.limits)

@@ -87,7 +87,9 @@ class _Rows:
             "shapes": [None if spec.shape is None else list(spec.shape) for spec in node.outputs],
             "requested": None if annotation.requested is None else str(annotation.requested),
             "device": str(device),
-            "reason": annotation.reason or self._reason(node, doer),
+            "reason": self._reasons.get(doer.name if doer and doer.submitted[0] == name else "")
+            or annotation.reason
+            or self._reason(node, doer),
             "cost_us": round(cost.microseconds, 3),
             "cost_source": cost.source,
             "lane": doer and self._lanes.get(doer.name),
@@ -108,7 +110,7 @@ class _Rows:
         if doer.submitted[0] != node.submitted[0]:
             return f"merged into '{doer.submitted[0]}'"
         alone = len(self._program.machine.devices) == 1
-        return self._reasons.get(doer.name, "the only device" if alone else "the lowest cost")
+        return "the only device" if alone else "the lowest cost"
 
     def _cost(self, node: Node) -> Cost:
         if node.cost and (hint := node.cost.on(node.device or HOST)):

@@ -1,4 +1,4 @@
-"""The devices that a plan may use."""
+"""The devices that a plan may use, and where its inputs and outputs lie."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -6,6 +6,22 @@ from typing import NamedTuple
 from ..kernels.handlers.base import DeviceModel
 from ..kernels.handlers.gpu import GpuModel
 from ..schemas.devices import HOST, Device
+from ..schemas.graph import Graph
+
+
+class Residence(NamedTuple):
+    """Where a graph's inputs are, and which outputs may stay where they are made."""
+
+    inputs: Sequence[Device] = ()
+    """By position. Those left out are on the host."""
+    kept: Sequence[int] = ()
+    """Positions among the outputs, counted from the end."""
+
+    def kept_positions(self, graph: Graph) -> set[int]:
+        return {position % len(graph.outputs) for position in self.kept}
+
+
+ALL_ON_HOST = Residence()
 
 
 class Machine(NamedTuple):

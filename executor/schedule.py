@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from ..kernels.costs import estimate
+from ..kernels.costs import copy_time, estimate
 from ..kernels.handlers.base import Duty
 from ..kernels.region import CLUSTER
 from ..schemas.devices import HOST, Device
@@ -52,8 +52,8 @@ def cost_of(graph: Graph, node: Node, machine: Machine, measured: Mapping[str, f
     if node.name in measured:
         return Cost(measured[node.name], "measured")
     if node.op == COPY:
-        rates = machine.devices[queue_of(node).device].rates
-        return Cost(rates.copy_time(min(node.outputs[0].least_bytes, 10**30)), "formula")
+        ends = (machine.devices[end].rates for end in (node.attrs["source"], device))
+        return Cost(copy_time(node.outputs[0].least_bytes, *ends), "formula")
     return Cost(estimate(node, graph.input_specs(node), machine.devices[device].rates), "formula")
 
 

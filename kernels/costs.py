@@ -17,9 +17,6 @@ class Rates(NamedTuple):
     copy_latency: float = 0.0
     copy_bytes_per_us: float = float("inf")
 
-    def copy_time(self, nbytes: int) -> float:
-        return self.copy_latency + nbytes / self.copy_bytes_per_us
-
 
 TYPICAL_RATES = {
     "CPU": Rates(launch=0.7, flops_per_us=1e5, bytes_per_us=1e4),
@@ -30,6 +27,12 @@ TYPICAL_RATES = {
 _VIEW_US = 0.3
 # Shapes that no budget admits must not overflow a float on their way to being refused.
 _MOST_WORK = 10**30
+
+
+def copy_time(nbytes: int, source: Rates, target: Rates) -> float:
+    """The slower end decides; the host's never is."""
+    speed = min(source.copy_bytes_per_us, target.copy_bytes_per_us)
+    return max(source.copy_latency, target.copy_latency) + min(nbytes, _MOST_WORK) / speed
 
 
 def flops(node: Node, inputs: Sequence[Spec]) -> float:

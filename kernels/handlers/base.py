@@ -1,8 +1,8 @@
 """The interface between the executor and a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal, Protocol
 
 from ...schemas.devices import Device
@@ -11,7 +11,7 @@ from ...schemas.errors import Error, ResourceExhausted
 from ...schemas.graph import Node
 from ...schemas.shapes import NDArray, Spec
 from ..binding import Call
-from ..costs import TYPICAL_RATES, Rates
+from ..costs import TYPICAL_RATES
 from ..definition import Array
 from ..region import Region
 from ..registry import OPS
@@ -34,10 +34,7 @@ class DeviceModel:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-
-    @property
-    def rates(self) -> Rates:
-        return TYPICAL_RATES[self.device.kind or "CPU"]
+        self.rates = TYPICAL_RATES[device.kind or "CPU"]
 
     def refusal(self, node: Node, inputs: Sequence[Spec]) -> str | None:
         """Why the node can't run here, if it can't."""
@@ -84,6 +81,16 @@ class OpHandler(DeviceModel, ABC):
             return ResourceExhausted(f"{self.device} is out of memory: {error}")
         return None
 
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        """For work on the device outside a plan's steps."""
+        try:
+            yield
+        except Exception as error:
+            if (known := self.translate(error)) is None:
+                raise
+            raise known from error
+
     @property
     def fault(self) -> str | None:
         """What has made the device unusable until the process restarts."""
@@ -94,7 +101,7 @@ class Accelerator(OpHandler, ABC):
     """A device with its own memory, whose work is queued rather than waited for."""
 
     @abstractmethod
-    def lane(self, duty: Duty, number: int, after: Sequence[Fence]) -> AbstractContextManager[Any]:
+    def lane(self, duty: Duty, after: Sequence[Fence] = ()) -> AbstractContextManager[Any]:
         """Direct this thread's work to a queue, where it will run once `after` have passed."""
 
     @abstractmethod
@@ -108,3 +115,14 @@ class Accelerator(OpHandler, ABC):
     @abstractmethod
     def send(self, array: Array) -> NDArray:
         """Copy to the host, and wait for that."""
+
+    @abstractmethod
+    def adopt(self, foreign: Any) -> Array:
+        """A view of another library's array on this device, ready for use in any lane."""
+
+    def own(self, array: Array) -> Array:
+        """A copy on this device, ready for use in any lane, of an array that is ready itself."""
+        with self.translating(), self.lane("receive"):
+            copy = self.receive(array)
+            self.fence().synchronize()
+        return copy

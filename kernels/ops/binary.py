@@ -8,17 +8,21 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ...schemas.dtypes import (
     BOOL,
     BOOLS,
     COMPLEXES,
     FLOATS,
+    INT64,
     INTEGERS,
     NUMBERS,
     REALS,
     SIGNED,
     STRINGS,
     TENSORS,
+    UINT64,
 )
 from ...schemas.errors import InvalidArgument
 from ...schemas.shapes import Spec, broadcast
@@ -48,10 +52,18 @@ def _divisor(y: Array) -> Array:
     return y
 
 
+def truncated_rest(xp: ArrayModule, x: Array, y: Array) -> Array:
+    if xp is np or x.dtype not in (INT64, UINT64):
+        return xp.fmod(x, y)
+    # CuPy's fmod goes through doubles, which can't hold these.
+    rest = x - x // y * y
+    return xp.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
+
+
 def _divide(xp: ArrayModule, x: Array, y: Array) -> Array:
     if x.dtype not in INTEGERS:
         return xp.divide(x, y)
-    return (x - xp.fmod(x, _divisor(y))) // y
+    return (x - truncated_rest(xp, x, _divisor(y))) // y
 
 
 def _truncate_divide(xp: ArrayModule, x: Array, y: Array) -> Array:
@@ -64,7 +76,7 @@ def _floor_divide(xp: ArrayModule, x: Array, y: Array) -> Array:
 
 
 def _floor_mod(xp: ArrayModule, x: Array, y: Array) -> Array:
-    rest = xp.fmod(x, _divisor(y))
+    rest = truncated_rest(xp, x, _divisor(y))
     return xp.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
 
 
@@ -117,7 +129,7 @@ _division("TruncateDiv", REALS, _truncate_divide, lambda x, y: (x / y).intrinsic
           "trunc({0} / {1})")
 _division("FloorDiv", REALS, _floor_divide, lambda x, y: (x / y).intrinsic("floor"),
           "floor({0} / {1})")
-_division("TruncateMod Mod", REALS, lambda xp, x, y: xp.fmod(x, _divisor(y)), None,
+_division("TruncateMod Mod", REALS, lambda xp, x, y: truncated_rest(xp, x, _divisor(y)), None,
           "fmod({0}, {1})", slopes=lambda x, y, z: (1, -x.g.op("TruncateDiv", x, y)))
 _division("FloorMod", REALS, _floor_mod, None, "floor_mod({0}, {1})",
           slopes=lambda x, y, z: (1, -(x // y)))

@@ -26,6 +26,7 @@ from ..builder import Applied, Builder, Sym
 from ..definition import Array, ArrayModule, GradientRule, Host
 from ..registry import composite, op
 from ..rules import as_int, as_ints, common_dtype, known_int, normal_axis, require
+from .binary import truncated_rest
 from .elementwise import conjugate, widened
 
 Axes = tuple[int, ...]
@@ -71,7 +72,7 @@ def _mean(xp: ArrayModule, x: Array, axes: Axes, keep: bool) -> Array:
         return _sum(xp, x, axes, keep) / count
     total = x.sum(axis=axes, dtype=INT64 if x.dtype in SIGNED else UINT64, keepdims=keep)
     count = max(count, 1)
-    return ((total - xp.fmod(total, count)) // count).astype(x.dtype)
+    return ((total - truncated_rest(xp, total, count)) // count).astype(x.dtype)
 
 
 def _extreme(method: str, of_nothing: Callable[[DType], float]) -> Reduce:

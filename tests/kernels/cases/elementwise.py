@@ -132,3 +132,8 @@ CASES += [
 for op in ["Softmax", "LogSoftmax"]:
     CASES += [Case(op, sample(2, 3, 7, dtype=dtype)) for dtype in FLOATS]
     CASES += [Case(op, sample(0, 3)), Case(op, (1e3, -1e3, -INF)), Case(op, 1.0, error="rank 1")]
+
+# Remainders that a double can't hold.
+HUGE = array([2**62 + 1, -(2**62) - 3, 2**53 + 1, -7], "int64")
+for op in ["Div", "Mod", "FloorMod"]:
+    CASES.append(Case(op, HUGE[:, None], array([10, -10, 2**60 + 1], "int64")))

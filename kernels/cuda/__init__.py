@@ -1,0 +1,1 @@
+"""Clusters as CUDA source. Only `runs` needs a GPU."""

@@ -1,0 +1,61 @@
+"""Softmax and layer norm: a group of threads for each row, which it reads three times."""
+
+from .elementwise import Epilogue
+from .source import BLOCK, Kernel, computed, kernel, literal, nested, pointer
+
+ROW_OPS = frozenset({"Softmax", "LogSoftmax", "_Normalize"})
+
+_WARP = 32
+_WIDEST_FOR_A_WARP = 1024
+_ELEMENTS_FOR_A_THREAD = 4
+
+
+def _threads_for(width: int) -> int:
+    if width > _WIDEST_FOR_A_WARP:
+        return BLOCK
+    return min(_WARP, 1 << ((width - 1) // _ELEMENTS_FOR_A_THREAD).bit_length())
+
+
+def row_kernel(epilogue: Epilogue) -> Kernel:
+    """Its first parameter is the anchor's input."""
+    anchor, width = epilogue.anchor, epilogue.shape[-1]
+    assert anchor is not None
+    dtype, rows, threads = anchor.outputs[0].dtype, epilogue.size // width, _threads_for(width)
+    real = computed(dtype)
+
+    def along_row(*body: str) -> list[str]:
+        loop = f"for (index i = start + thread % {threads}; i < start + {width}; i += {threads})"
+        return nested(loop, [f"const {real} x = load(rows[i]);", *body])
+
+    def reduced(name: str, combine: str, initial: float, term: str) -> list[str]:
+        return [
+            f"{real} {name} = {literal(dtype, initial)};",
+            *along_row(f"{name} = {combine}()({name}, {term});"),
+            f"{name} = across_row<{threads}>({name}, {combine}());",
+        ]
+
+    if anchor.op == "_Normalize":
+        epsilon = literal(dtype, anchor.attrs["epsilon"])
+        statistics = [
+            *reduced("mean", "Sum", 0, "x"),
+            f"mean /= {width};",
+            *reduced("squares", "Sum", 0, "(x - mean) * (x - mean)"),
+            f"const {real} deviation = sqrt(squares / {width} + {epsilon});",
+        ]
+        result = "(x - mean) / deviation"
+    else:
+        statistics = [
+            *reduced("peak", "Max", float("-inf"), "x"),
+            *reduced("total", "Sum", 0, "exp(x - peak)"),
+        ]
+        result = "exp(x - peak) / total" if anchor.op == "Softmax" else "x - peak - log(total)"
+    body = [
+        f"const index row = thread / {threads};",
+        # Spare threads must take part in the exchanges, so they repeat the last row.
+        f"const index start = minimum(row, index({rows - 1})) * {width};",
+        *statistics,
+        f"if (row >= {rows}) return;",
+        *along_row(*epilogue.statements(result)),
+    ]
+    parameters = [pointer(dtype, "rows"), *epilogue.parameters]
+    return kernel(parameters, body, rows * threads, epilogue.size)

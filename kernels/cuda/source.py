@@ -1,0 +1,80 @@
+"""The words of CUDA source: types, literals, positions and kernels. No caller's text gets in."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...schemas.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, INTEGERS, DType
+
+BLOCK = 256
+"""Threads in a block."""
+
+STORED = {BOOL: "bool", FLOAT16: "f16", BFLOAT16: "bf16", FLOAT32: "float", FLOAT64: "double"}
+STORED |= {dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in INTEGERS}
+
+
+def computed(dtype: DType) -> str:
+    return "float" if dtype in HALVES else STORED[dtype]
+
+
+def stored(dtype: DType, value: str) -> str:
+    return f"to_{STORED[dtype]}({value})" if dtype in HALVES else value
+
+
+def literal(dtype: DType, value: Any) -> str:
+    """By its bits, so that NaN, infinities and the extreme integers need no special spelling."""
+    if dtype == FLOAT64:
+        return f"__longlong_as_double(i64({int(np.float64(value).view(np.uint64)):#x}ull))"
+    if dtype == BOOL or dtype in INTEGERS:
+        return f"{STORED[dtype]}({int(value) % 2**64:#x}ull)"
+    with np.errstate(over="ignore"):
+        return f"__uint_as_float({int(np.float32(value).view(np.uint32)):#x}u)"
+
+
+def pointer(dtype: DType, name: str, written: bool = False) -> str:
+    return f"{'' if written else 'const '}{STORED[dtype]}* __restrict__ {name}"
+
+
+def coordinate(position: str, shape: Sequence[int], axis: int) -> str:
+    """Along one axis, of a row-major position in `shape`."""
+    return f"{position} / {math.prod(shape[axis + 1 :])} % {shape[axis]}"
+
+
+def nested(opening: str, body: Iterable[str]) -> list[str]:
+    return [f"{opening} {{", *(f"  {line}" for line in body), "}"]
+
+
+class Kernel(NamedTuple):
+    name: str
+    """A hash of the rest, so that equal kernels are compiled once."""
+    source: str
+    threads: int
+
+
+def kernel(parameters: Sequence[str], body: Iterable[str], threads: int, largest: int) -> Kernel:
+    """`body` sees its `thread`, and a type `index` that can count to `largest`.
+
+    Threads come in whole blocks, so some may lie past `threads`.
+    """
+    index = "u32" if max(threads, largest) < 2**31 else "u64"
+    start = [
+        f"typedef {index} index;",
+        f"const index thread = index(blockIdx.x) * {BLOCK} + threadIdx.x;",
+    ]
+    text = "\n".join(nested(f"({', '.join(parameters)})", [*start, *body]))
+    name = f"kernel_{hashlib.sha256(text.encode()).hexdigest()[:20]}"
+    return Kernel(name, f'extern "C" __global__ void {name}{text}\n', threads)
+
+
+def for_each_element(count: int | str) -> list[str]:
+    """Gives a thread the element `i`."""
+    return ["const index i = thread;", f"if (i >= {count}) return;"]
+
+
+def module_source(kernels: Iterable[Kernel]) -> str:
+    prelude = files(__package__).joinpath("prelude.cuh").read_text()
+    return "\n".join([prelude, *dict.fromkeys(kernel.source for kernel in kernels)])

@@ -1,0 +1,197 @@
+"""Devices, streams, events and memory, with a check on every access.
+
+Work is done at once, but counts as only queued until something orders it. Each stream, and the
+host, has a clock: how much of every stream's work is sure to come before its own. An access or a
+free that the clocks leave unordered is a race, whether or not a real GPU would lose it today.
+"""
+
+import ctypes
+import threading
+from collections import Counter
+from types import SimpleNamespace
+
+POISON = 0xFF
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class Race(AssertionError):
+    pass
+
+
+class _State:
+    def __init__(self):
+        self.lock = threading.RLock()
+        self.host = {}
+        self.in_flight = []
+        self.used = 0
+        self.reset()
+
+    def reset(self):
+        self.counts = Counter()
+        """Of launches, waits, and copies: "to_device", "to_host" and "peer"."""
+        self.races = []
+        self.capacity = float("inf")
+        self.fault = None
+        self.quick = False
+        """Whether an event is done whenever it is asked, or only once the host has waited."""
+
+
+state = _State()
+
+
+class _Thread(threading.local):
+    def __init__(self):
+        self.device, self.streams = 0, []
+
+
+_thread = _Thread()
+
+
+def _join(clock, other):
+    for stream, tick in other.items():
+        if clock.get(stream, 0) < tick:
+            clock[stream] = tick
+
+
+def _check_health():
+    if state.fault:
+        raise CUDARuntimeError(state.fault)
+
+
+def _host_learns(clock):
+    with state.lock:
+        _join(state.host, clock)
+        copies, state.in_flight = state.in_flight, []
+        for stream, tick, arrive in copies:
+            if state.host.get(stream, 0) >= tick:
+                arrive()
+            else:
+                state.in_flight.append((stream, tick, arrive))
+
+
+class Device:
+    def __init__(self, device=None):
+        self.id = _thread.device if device is None else device
+
+    def __enter__(self):
+        self._outer, _thread.device = _thread.device, self.id
+
+    def __exit__(self, *_):
+        _thread.device = self._outer
+
+
+class Event:
+    def __init__(self, *, disable_timing=False):
+        self._device, self._clock = _thread.device, {}
+
+    @property
+    def done(self):
+        if state.quick:
+            _host_learns(self._clock)
+        return all(state.host.get(stream, 0) >= tick for stream, tick in self._clock.items())
+
+    def synchronize(self):
+        _check_health()
+        state.counts["waits"] += 1
+        _host_learns(self._clock)
+
+
+class Stream:
+    def __init__(self, *, non_blocking=False):
+        self.device_id, self._clock = _thread.device, {self: 0}
+
+    def __enter__(self):
+        assert self.device_id == _thread.device, "a stream of another device"
+        _thread.streams.append(self)
+
+    def __exit__(self, *_):
+        _thread.streams.pop()
+
+    def record(self, event=None):
+        _check_health()
+        event = event or Event()
+        assert event._device == self.device_id, "an event of another device"
+        with state.lock:
+            event._clock = self._clock.copy()
+        return event
+
+    def wait_event(self, event):
+        with state.lock:
+            _join(self._clock, event._clock)
+
+    def synchronize(self):
+        with Device(self.device_id):
+            self.record().synchronize()
+
+    def _is_after(self, stream, tick):
+        return max(self._clock.get(stream, 0), state.host.get(stream, 0)) >= tick
+
+
+_default_streams = {}
+
+
+def get_current_stream():
+    for stream in reversed(_thread.streams):
+        if stream.device_id == _thread.device:
+            return stream
+    return _default_streams.setdefault(_thread.device, Stream())
+
+
+class Memory:
+    """An allocation from the current stream's pool, to which it returns when it is dropped."""
+
+    def __init__(self, nbytes):
+        self.stream, self.nbytes = get_current_stream(), 0
+        self.writes, self.accesses = {}, {}
+        with state.lock:
+            if state.used + nbytes > state.capacity:
+                raise OutOfMemoryError(f"Out of memory allocating {nbytes:,} bytes")
+            self.nbytes = nbytes
+            state.used += nbytes
+
+    def __del__(self):
+        with state.lock:
+            state.used -= self.nbytes
+            ordered = all(self.stream._is_after(*access) for access in self.accesses.items())
+            if not (ordered or state.fault):
+                state.races.append("an array was freed while another stream may be using it")
+
+
+def enqueue(kind, reads, writes):
+    """Queue work on the current stream. Only a copy may touch another device's memory."""
+    _check_health()
+    stream = get_current_stream()
+    if kind != "peer" and any(m.stream.device_id != stream.device_id for m in (*reads, *writes)):
+        raise ValueError("an array is on another device than the current one")
+    with state.lock:
+        state.counts[kind] += 1
+        earlier = [m.writes for m in reads] + [m.accesses for m in writes]
+        if not all(stream._is_after(*access) for log in earlier for access in log.items()):
+            state.races.append("a stream used an array without waiting for another's event")
+            raise Race(state.races[-1])
+        tick = stream._clock[stream] = stream._clock[stream] + 1
+        for memory in (*reads, *writes):
+            memory.accesses[stream] = tick
+        for memory in writes:
+            memory.writes = {stream: tick}
+    return stream, tick
+
+
+def alloc_pinned_memory(size):
+    memory = (ctypes.c_ubyte * size)()
+    ctypes.memset(memory, POISON, size)
+    return memory
+
+
+def _properties(device):
+    return {"name": b"Stand-in", "major": 9, "minor": 0, "totalGlobalMem": 1 << 30}
+
+
+runtime = SimpleNamespace(getDeviceCount=lambda: 2, getDeviceProperties=_properties)
