@@ -80,6 +80,7 @@ def describe(planner: Planner) -> dict[str, Any]:
         **default.as_json(),
         "signatures": {name: each.as_json() for name, each in signatures.items()},
         "unsupported": sorted(unsupported),
+        "problem": default.problem and default.problem.message,
     }
 
 

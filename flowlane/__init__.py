@@ -5,6 +5,7 @@ from .kernels.custom import register_op
 from .model import Model, load
 from .schemas.errors import (
     Cancelled,
+    Conflict,
     DeadlineExceeded,
     Error,
     Forbidden,
@@ -13,6 +14,7 @@ from .schemas.errors import (
     Overloaded,
     ResourceExhausted,
     TooLarge,
+    Unauthenticated,
     Unavailable,
     UnavailableDevice,
     UnsupportedOp,
@@ -21,6 +23,7 @@ from .schemas.result import Result
 
 __all__ = [
     "Cancelled",
+    "Conflict",
     "DeadlineExceeded",
     "Error",
     "Forbidden",
@@ -32,6 +35,7 @@ __all__ = [
     "ResourceExhausted",
     "Result",
     "TooLarge",
+    "Unauthenticated",
     "Unavailable",
     "UnavailableDevice",
     "UnsupportedOp",

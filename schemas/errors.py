@@ -32,12 +32,20 @@ class UnavailableDevice(Error):
     code, status = "unavailable_device", 400
 
 
+class Unauthenticated(Error):
+    code, status = "unauthenticated", 401
+
+
 class Forbidden(Error):
     code, status = "forbidden", 403
 
 
 class NotFound(Error):
     code, status = "not_found", 404
+
+
+class Conflict(Error):
+    code, status = "conflict", 409
 
 
 class Cancelled(Error):

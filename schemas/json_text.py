@@ -2,6 +2,7 @@
 
 import codecs
 import json
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,17 @@ import orjson
 
 from .errors import InvalidArgument
 from .limits import Limits
+from .long_json import DEPTH_STEP, Reader
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-_DEPTH_STEP = np.zeros(256, np.int8)
-_DEPTH_STEP[list(b"[{")], _DEPTH_STEP[list(b"]}")] = 1, -1
-_DEPTH_CHUNK = 1 << 20
+_LONG_BYTES = 1 << 20
+
+
+class Written:
+    """JSON text in parts, which `dump_parts` puts in its place without copying it."""
+
+    def __init__(self, parts: Sequence[bytes | memoryview]) -> None:
+        self.parts = parts
 
 
 def as_utf8(data: bytes) -> bytes:
@@ -27,10 +34,19 @@ def as_utf8(data: bytes) -> bytes:
         raise InvalidArgument(f"the text looks like {encoding} but is not: {error}") from None
 
 
-def loads(data: bytes, limits: Limits) -> Any:
-    """Parse JSON, in which bare `NaN` and `Infinity` are allowed."""
+def loads(data: bytes, limits: Limits, checkpoint: Callable[[], None] = lambda: None) -> Any:
+    """Parse JSON, in which bare `NaN` and `Infinity` are allowed.
+
+    In a long text, long arrays of numbers come as LongLists, and `checkpoint` is called often.
+    """
     data = as_utf8(data)
+    if len(data) > _LONG_BYTES:
+        return Reader(data, _parse, limits, checkpoint).read()
     _check_depth(data, limits)
+    return _parse(data)
+
+
+def _parse(data: bytes) -> Any:
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError as error:
@@ -50,16 +66,39 @@ def dumps(value: Any) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
+def dump_parts(value: Any) -> list[bytes | memoryview]:
+    """Like `dumps`, for a value that may have Written text in it."""
+    inserts: list[Written] = []
+
+    def mark(insert: Any) -> orjson.Fragment:
+        if not isinstance(insert, Written):
+            raise TypeError
+        inserts.append(insert)
+        # JSON itself never has this byte.
+        return orjson.Fragment(b"\0")
+
+    text = orjson.dumps(value, mark, orjson.OPT_SERIALIZE_NUMPY)
+    if not inserts:
+        return [text]
+    first, *others = text.split(b"\0")
+    return [first, *(part for one, after in zip(inserts, others) for part in (*one.parts, after))]
+
+
+def written_list(items: Any, convert: Callable[[Any], Any] = list, step: int = 2048) -> Written:
+    """A long list or array, converted and written `step` items at a time."""
+    parts: list[bytes | memoryview] = [b"["]
+    for start in range(0, len(items), step):
+        parts += [b","] * (start > 0)
+        parts.append(memoryview(dumps(convert(items[start : start + step])))[1:-1])
+    return Written([*parts, b"]"])
+
+
 def _check_depth(data: bytes, limits: Limits) -> None:
     if b"\\" in data:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     structure = data.translate(None, _NOT_STRUCTURE)
     if len(structure) <= limits.max_json_depth:
         return
-    depth = quotes = 0
-    for start in range(0, len(structure), _DEPTH_CHUNK):
-        marks = np.frombuffer(structure[start : start + _DEPTH_CHUNK], np.uint8)
-        quotes_seen = quotes + np.cumsum(marks == ord('"'))
-        depths = depth + np.cumsum(_DEPTH_STEP[marks] * (quotes_seen % 2 == 0))
-        limits.check("max_json_depth", int(depths.max()), "the JSON is nested {} levels deep")
-        depth, quotes = int(depths[-1]), int(quotes_seen[-1])
+    marks = np.frombuffer(structure, np.uint8)
+    depths = np.cumsum(DEPTH_STEP[marks] * ~np.logical_xor.accumulate(marks == ord('"')))
+    limits.check("max_json_depth", int(depths.max()), "the JSON is nested {} levels deep")

@@ -3,6 +3,7 @@
 import base64
 import math
 import struct
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -22,6 +23,7 @@ from .dtypes import (
     real_dtype,
 )
 from .errors import InvalidArgument, brief, suggestion
+from .limits import Limits
 from .shapes import NDArray, check_rank, show_shape
 from .tensor_values import decode_base64, from_nested, to_array
 
@@ -69,6 +71,13 @@ def encode_tensor(array: NDArray, encoding: Encoding, tail: "Tail | None" = None
         return {**head, "b64": base64.b64encode(raw).decode()}
     assert tail is not None
     return {**head, "offset": tail.append(raw), "nbytes": len(raw)}
+
+
+def check_spans(tensors: Iterable[Any], limits: Limits) -> None:
+    """Spans may overlap, so many small tensors could each ask for a copy of the whole body."""
+    sizes = (tensor.get("nbytes") for tensor in tensors if isinstance(tensor, dict))
+    total = sum(size for size in sizes if type(size) is int and size > 0)
+    limits.check("max_body_bytes", total, "the tensors' spans add up to {} bytes")
 
 
 class Tail:

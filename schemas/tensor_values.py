@@ -2,6 +2,8 @@
 
 import base64
 import binascii
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -23,9 +25,11 @@ from .dtypes import (
     real_dtype,
 )
 from .errors import InvalidArgument, brief
-from .shapes import NDArray, check_rank
+from .long_json import LongList
+from .shapes import NDArray, check_rank, show_shape
 
 _SPECIAL_FLOATS = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf}
+_ITEMS_AT_ONCE, _CHARACTERS_AT_ONCE = 1 << 16, 1 << 20
 
 
 def to_array(value: Any, dtype: DType | None = None) -> NDArray:
@@ -70,6 +74,8 @@ def convert(array: NDArray, dtype: DType) -> NDArray:
 
 def from_nested(data: Any, dtype: DType) -> NDArray:
     """Read a bare value or nested lists, as JSON gives them."""
+    if _is_long(data):
+        return _from_pieces(data, dtype)
     shape, flat = _flatten(data)
     if dtype in COMPLEXES and flat and not any(isinstance(v, complex) for v in flat):
         if not shape or shape[-1] != 2:
@@ -78,7 +84,48 @@ def from_nested(data: Any, dtype: DType) -> NDArray:
     return _from_flat(flat, dtype).reshape(shape)
 
 
+def _is_long(data: Any) -> bool:
+    """Whether it is a LongList or has one for a row, or has too many items for one step."""
+    if type(data) is not list:
+        return type(data) is LongList
+    has_rows = bool(data) and type(data[0]) in (list, LongList)
+    return len(data) > _ITEMS_AT_ONCE or (has_rows and LongList in map(type, data))
+
+
+def _pieces(data: list[Any] | LongList) -> Iterator[Any]:
+    """Runs of rows. A long row comes alone and bare."""
+    runs = data.pieces() if isinstance(data, LongList) else [data]
+    for run in runs:
+        if LongList in map(type, run):
+            yield from (row if type(row) is LongList else [row] for row in run)
+        else:
+            yield from (run[at : at + _ITEMS_AT_ONCE] for at in range(0, len(run), _ITEMS_AT_ONCE))
+
+
+def _from_pieces(data: list[Any] | LongList, dtype: DType) -> NDArray:
+    """In steps, each of which holds the GIL only briefly."""
+    arrays: list[NDArray] = []
+    for piece in _pieces(data):
+        array = from_nested(piece, dtype)
+        arrays.append(array[None] if type(piece) is LongList else array)
+        check_rank(arrays[-1].ndim)
+        if not arrays[-1].ndim:
+            raise InvalidArgument(f"expected {dtype.name} as [re, im] pairs, got a flat list")
+        if arrays[-1].shape[1:] != arrays[0].shape[1:]:
+            expected, got = (show_shape(x.shape[1:]) for x in (arrays[0], arrays[-1]))
+            raise InvalidArgument(f"expected rows of shape {expected}, got one of shape {got}")
+    return np.concatenate(arrays)
+
+
 def decode_base64(text: object) -> bytes:
+    if isinstance(text, str) and len(text) > _CHARACTERS_AT_ONCE:
+        starts = range(0, len(text), _CHARACTERS_AT_ONCE)
+        pieces = [text[start : start + _CHARACTERS_AT_ONCE] for start in starts]
+        # White space or early padding would shift the groups of four.
+        with suppress(InvalidArgument):
+            decoded = [decode_base64(piece) for piece in pieces]
+            if all(len(raw) * 4 == _CHARACTERS_AT_ONCE * 3 for raw in decoded[:-1]):
+                return b"".join(decoded)
     if isinstance(text, str):
         standard = "".join(text.split()).replace("-", "+").replace("_", "/")
         try:
@@ -93,6 +140,7 @@ def _is_plain(value: Any) -> bool:
         value = value[0]
     return value is None or type(value) in (
         list,
+        LongList,
         tuple,
         dict,
         bool,
@@ -104,8 +152,14 @@ def _is_plain(value: Any) -> bool:
     )
 
 
+def _kinds(data: Any) -> set[type]:
+    if _is_long(data):
+        return set().union(*(_kinds(piece) for piece in _pieces(data)))
+    return set(map(type, _flatten(data)[1]))
+
+
 def _guess_dtype(data: Any) -> DType:
-    kinds = set(map(type, _flatten(data)[1]))
+    kinds = _kinds(data)
     if kinds & {str, bytes, dict}:
         return STRING
     if complex in kinds:

@@ -1,0 +1,5 @@
+"""`python -m flowlane` is the `flowlane` command."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The commands, one to a module. Each has a function of its own name."""

@@ -1,0 +1,82 @@
+"""`flowlane run`."""
+
+import sys
+import zipfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from ..schemas import json_text
+from ..schemas.dtypes import BFLOAT16, STRING, dtype_name
+from ..schemas.result import Result
+from ..schemas.shapes import NDArray
+from ..schemas.tensor_codec import Encoding, encode_tensor
+from . import arguments
+from .plugins import load_plugins
+from .printing import fallback_note, print_json, printable, tensor_type
+
+
+def run(
+    file: arguments.File,
+    inputs: arguments.Inputs = None,
+    outputs: arguments.Outputs = None,
+    signature: arguments.Signature = None,
+    tags: arguments.Tags = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Write the outputs to this file.")
+    ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a trace that Perfetto can open.")
+    ] = None,
+    plugins: arguments.Plugins = None,
+    as_json: arguments.AsJson = False,
+) -> None:
+    """Run a request, a graph or a model, and print the outputs."""
+    load_plugins(plugins or ())
+    question = arguments.read_question(
+        file, inputs, tags, outputs=outputs, signature=signature, trace=trace is not None
+    )
+    encoding: Encoding = "b64" if question.fields.pop("encoding", None) == "b64" else "json"
+    result = question.model().run(question.inputs, **question.fields)
+    if trace is not None:
+        trace.write_bytes(json_text.dumps({"traceEvents": result.trace}))
+    if save is not None:
+        _save(save, _tensors(result))
+    if as_json:
+        print_json(_reply(result, encoding))
+        return
+    for name, array in _tensors(result).items():
+        print(f"{printable(name)}: {tensor_type(dtype_name(array.dtype), array.shape)}")
+        if save is None:
+            print(np.array2string(array, separator=", "))
+    for fallback in result.fallbacks:
+        print(fallback_note(fallback), file=sys.stderr)
+
+
+def _tensors(result: Result) -> dict[str, NDArray]:
+    return {**result, **{f"gradients/{name}": x for name, x in result.gradients.items()}}
+
+
+def _reply(result: Result, encoding: Encoding) -> dict[str, Any]:
+    def encoded(tensors: Any) -> dict[str, Any]:
+        return {name: encode_tensor(array, encoding) for name, array in tensors.items()}
+
+    return {
+        "outputs": encoded(result),
+        **({"gradients": encoded(result.gradients)} if result.gradients else {}),
+        "fallbacks": result.fallbacks,
+        "tier": result.tier,
+        "timing_ms": result.timing_ms,
+        **({} if result.trace is None else {"trace": result.trace}),
+    }
+
+
+def _save(path: Path, tensors: dict[str, NDArray]) -> None:
+    """`numpy.savez` would refuse an output named `file`, and pickle strings."""
+    storable = {STRING: np.bytes_, BFLOAT16: np.float32}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in tensors.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.astype(storable.get(array.dtype, array.dtype), copy=False))

@@ -1,0 +1,32 @@
+"""Puts the app together: the routes in FastAPI, and the gateway in front of it."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+
+from ..schemas.errors import Error
+from .core import Service
+from .gateway import Gateway, error_reply
+from .openapi import add_route, complete_schema
+from .reply import CALL, Reply
+from .routes import ROUTES
+
+
+def create_app(service: Service) -> Gateway:
+    api = FastAPI(
+        title="Flowlane",
+        summary="Runs tensor dataflow graphs whose nodes say where they run and what they cost.",
+        version=version("flowlane"),
+        lifespan=lambda _: service.running(),
+        openapi_url=None,
+        exception_handlers=dict.fromkeys((Error, RequestValidationError, Exception), _on_failure),
+    )
+    for route in ROUTES:
+        add_route(api, route)
+    api.state.schema = lambda: complete_schema(api, ROUTES)
+    return Gateway(service, ROUTES, api)
+
+
+async def _on_failure(request: Request, exception: Exception) -> Reply:
+    return error_reply(request.scope[CALL], exception)

@@ -1,0 +1,80 @@
+"""Everything that a running server keeps."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from ..executor.engine import Engine
+from .access import Access
+from .admission import Admission
+from .contexts import Contexts
+from .data_folder import DataFolder
+from .graphs import Graphs
+from .metrics import Metrics
+from .planners import Planners
+from .settings import Settings
+
+T = TypeVar("T")
+
+
+class Service:
+    def __init__(self, settings: Settings, engine: Engine | None = None) -> None:
+        self.settings, self.limits = settings, settings.limits()
+        self.access = Access(settings)
+        self.engine = engine or Engine(self.limits, settings.threads)
+        self.admission = Admission(self.limits, self.engine.workers)
+        self.metrics = Metrics()
+        self.folder = DataFolder(settings.data_dir)
+        self.planners = Planners(self.engine, settings)
+        self.graphs = Graphs(self)
+        self.contexts = Contexts(settings)
+        self._encoders = ThreadPoolExecutor(self.engine.threads, "flowlane-encoder")
+        self._declare_gauges()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """The app's lifespan."""
+        housekeeping = asyncio.create_task(self._keep_house())
+        try:
+            yield
+        finally:
+            housekeeping.cancel()
+            await asyncio.wait([housekeeping])
+            self._encoders.shutdown(wait=False, cancel_futures=True)
+            self.engine.pool.shutdown(wait=False, cancel_futures=True)
+            self.folder.close()
+
+    @property
+    def not_ready_because(self) -> str | None:
+        return "the server is shutting down" if self.admission.draining else self.engine.fault
+
+    async def drain(self) -> None:
+        """Take no more work, and return when what was taken is done."""
+        self.admission.draining = True
+        while self.admission.requests:
+            await asyncio.sleep(0.02)
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        """Do a caller's work on the engine's threads: in the queue, and under the deadline."""
+        return await self.engine.off_loop(work, self.engine.new_run())
+
+    async def aside(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Finish a reply on a thread. It skips the queue, which could refuse a run that is done."""
+        return await asyncio.wrap_future(self._encoders.submit(work, *arguments))
+
+    async def _keep_house(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            self.contexts.expire()
+
+    def _declare_gauges(self) -> None:
+        gauge, engine, admission = self.metrics.gauge, self.engine, self.admission
+        gauge("requests_in_progress", "Requests that were admitted.", lambda: admission.requests)
+        gauge("queue_length", "Work that is waiting for a thread.", lambda: engine.waiting)
+        gauge("memory_bytes", "Memory that runs have claimed.", lambda: engine.budget.used)
+        gauge("memory_limit_bytes", "The budget for that.", lambda: self.limits.max_memory_bytes)
+        gauge("body_bytes", "Large request bodies in memory.", lambda: admission.body_bytes)
+        gauge("cached_graphs", "Graphs in memory with their plans.", self.planners.__len__)
+        gauge("contexts", "Open contexts.", self.contexts.__len__)

@@ -1,0 +1,49 @@
+"""The one map from an exception to the contract's status and error body."""
+
+import errno
+import logging
+import sqlite3
+
+from fastapi.exceptions import RequestValidationError
+
+from ..schemas.errors import Error, InvalidArgument, ResourceExhausted, Unavailable, brief
+
+logger = logging.getLogger("flowlane")
+
+_OUT_OF_SOMETHING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE)
+_DATABASE_TROUBLE: dict[int, type[Error]] = {
+    sqlite3.SQLITE_FULL: ResourceExhausted,
+    sqlite3.SQLITE_IOERR: Unavailable,
+    sqlite3.SQLITE_BUSY: Unavailable,
+    sqlite3.SQLITE_READONLY: Unavailable,
+}
+
+
+class MethodNotAllowed(Error):
+    code, status = "method_not_allowed", 405
+
+
+def as_error(exception: Exception, reference: str) -> Error:
+    """What to tell the caller. A bug is logged under `reference`, a request's or a job's id."""
+    error = _recognised(exception)
+    if error is None or error.status == 500:
+        logger.error("internal error", exc_info=exception, extra={"fields": {"id": reference}})
+    return error or Error(f"internal error; the server's log has the details under {reference}")
+
+
+def _recognised(exception: Exception) -> Error | None:
+    match exception:
+        case Error():
+            return exception
+        case RequestValidationError():
+            first = exception.errors()[0]
+            name, given = first["loc"][-1], brief(first.get("input"))
+            return InvalidArgument(f"bad value {given} for '{name}': {first['msg']}")
+        case MemoryError():
+            return ResourceExhausted("the server is out of memory")
+        case OSError() if exception.errno in _OUT_OF_SOMETHING:
+            return ResourceExhausted(f"the server cannot write a file: {exception.strerror}")
+        case sqlite3.OperationalError() if exception.sqlite_errorcode & 255 in _DATABASE_TROUBLE:
+            kind = _DATABASE_TROUBLE[exception.sqlite_errorcode & 255]
+            return kind(f"the server cannot use its data folder: {exception}")
+    return None

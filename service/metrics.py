@@ -1,0 +1,109 @@
+"""Prometheus metrics. No label takes its value from a caller, so their number is bounded.
+
+Counting happens only on the event loop, in plain lists: prometheus_client's own histograms take a
+lock for each bucket, and a request would pay a tenth of its time for those.
+"""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+_SECONDS = (
+    *(round(step * 10.0**power, 6) for power in range(-4, 1) for step in (1, 2.5, 5)),
+    *(10, 30, 60, 600, 3600),
+)
+
+
+class Histogram:
+    def __init__(self, bounds: Sequence[float]) -> None:
+        self._bounds, self._counts, self.total = bounds, [0] * (len(bounds) + 1), 0.0
+
+    def observe(self, value: float) -> None:
+        self._counts[bisect_left(self._bounds, value)] += 1
+        self.total += value
+
+    def buckets(self) -> list[tuple[str, float]]:
+        names = [*(str(float(bound)) for bound in self._bounds), "+Inf"]
+        return list(zip(names, accumulate(self._counts)))
+
+
+Labels = tuple[object, ...]
+
+
+class Metrics(Collector):
+    def __init__(self) -> None:
+        self._families: list[Callable[[], Metric]] = []
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self._requests = self.counter("requests", "Requests answered.", "route", "status")
+        self._latency = self.histogram("request_seconds", "Time to answer a request.", "route")
+        stages = self.histogram("stage_seconds", "Time in each stage of a run.", "stage")
+        self.decode, self.queue, self.plan, self.run, self.encode = (
+            stages[stage,] for stage in ("decode", "queue", "plan", "run", "encode")
+        )
+        self.runs = self.counter("runs", "Runs that succeeded.", "tier")
+        self.fallbacks = self.counter("fallbacks", "Runs with a node off its requested device.")
+        self.fallbacks[()] = 0
+
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        self._requests[route, status] += 1
+        self._latency[route,].observe(seconds)
+
+    def counter(self, name: str, about: str, *labels: str) -> Counter[Labels]:
+        """Declare one. Count with `counter[label, ...] += 1`."""
+        counts: Counter[Labels] = Counter()
+
+        def family() -> Metric:
+            metric = CounterMetricFamily(f"flowlane_{name}", about, labels=labels)
+            for values, count in counts.items():
+                metric.add_metric(list(map(str, values)), count)
+            return metric
+
+        self._families.append(family)
+        return counts
+
+    def histogram(
+        self, name: str, about: str, *labels: str, bounds: Sequence[float] = _SECONDS
+    ) -> defaultdict[Labels, Histogram]:
+        """Declare one. Count with `histogram[label, ...].observe(value)`."""
+        series: defaultdict[Labels, Histogram] = defaultdict(lambda: Histogram(bounds))
+
+        def family() -> Metric:
+            metric = HistogramMetricFamily(f"flowlane_{name}", about, labels=labels)
+            for values, histogram in series.items():
+                metric.add_metric(list(map(str, values)), histogram.buckets(), histogram.total)
+            return metric
+
+        self._families.append(family)
+        return series
+
+    def gauge(
+        self, name: str, about: str, read: Callable[[], float | Mapping[str, float]], *label: str
+    ) -> None:
+        """Declare one. With a label, `read` gives a number for each of its values."""
+
+        def family() -> Metric:
+            metric = GaugeMetricFamily(f"flowlane_{name}", about, labels=label)
+            reading = read()
+            for key, value in reading.items() if isinstance(reading, Mapping) else [("", reading)]:
+                metric.add_metric([key], value)
+            return metric
+
+        self._families.append(family)
+
+    def collect(self) -> Iterator[Metric]:
+        return (family() for family in self._families)
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)

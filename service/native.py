@@ -1,0 +1,112 @@
+"""The codec of Flowlane's own API: /v1/run, /v1/plan, /v1/jobs and /v1/contexts."""
+
+from typing import TYPE_CHECKING, Any
+
+from ..executor.instance import Instance
+from ..executor.planner import Planner
+from ..schemas import json_text
+from ..schemas.errors import Forbidden, InvalidArgument, NotFound, brief
+from ..schemas.graph_json import read_object
+from ..schemas.requests import OPTIONS, QUERY_FIELDS, Request, read_request
+from ..schemas.result import Result
+from ..schemas.tensor_codec import Encoding, Tail, check_spans
+from .access import Permit
+from .call import Body
+from .encoding import check_reply_size, parse, wire_tensor
+from .pipeline import Runner
+from .reply import Reply, binary_reply, json_reply
+
+if TYPE_CHECKING:
+    from .core import Service
+
+SOURCES = ("graph", "graph_id", "model", "context")
+_FIELDS = frozenset({*SOURCES, "version", "inputs", "options", *QUERY_FIELDS})
+
+
+class NativeCodec:
+    source: str
+    """Which of SOURCES the request has."""
+    _inline: Planner
+    _name: str
+    _version: Any
+    _encoding: Encoding
+
+    def __init__(self, service: "Service", permit: Permit) -> None:
+        self._service, self._permit = service, permit
+
+    def decode(self, body: Body) -> Request:
+        fields = self.read_source(body, _FIELDS, SOURCES)
+        options = fields.pop("options", None)
+        if options is not None:
+            fields.update(read_object(options, "'options'", OPTIONS))
+        request = read_request(fields.pop("inputs", None), fields, body.tail)
+        if request.tail is not None:
+            check_spans(request.inputs.values(), self._service.limits)
+        if self._permit < Permit.FULL and fields.keys() & {"targets", "gradients", "keep"}:
+            raise Forbidden("this key is limited to inference: no targets, gradients or keep")
+        self._encoding = request.encoding
+        return request
+
+    def read_source(
+        self, body: Body, known: frozenset[str], sources: tuple[str, ...]
+    ) -> dict[str, Any]:
+        """Note what the request is to run on, and return its other fields."""
+        fields = read_object(parse(body, self._service.limits), "the request")
+        if not known.issuperset(fields):
+            _refuse_unknown(fields, known)
+        given = {name: value for name in sources if (value := fields.pop(name, None)) is not None}
+        if len(given) != 1:
+            raise InvalidArgument(
+                f"expected exactly one of {', '.join(map(repr, sources))}, "
+                f"got {' and '.join(map(repr, given)) or 'none'}"
+            )
+        self.source, value = given.popitem()
+        self._version = fields.pop("version", None)
+        if self.source != "model" and self._permit < Permit.FULL:
+            raise Forbidden("this key is limited to inference on the repository's models")
+        if self.source != "model" and self._version is not None:
+            raise InvalidArgument(f"'version' goes with 'model', not with '{self.source}'")
+        if self.source == "graph":
+            self._inline = self._service.planners.inline(value, body.tail)
+        elif isinstance(value, str):
+            self._name = value
+        else:
+            raise InvalidArgument(f"expected '{self.source}' to be text, got {brief(value)}")
+        return fields
+
+    async def runner(self) -> Runner:
+        if self.source == "model":
+            raise NotFound(f"there is no model {brief(self._name)}: the server has no repository")
+        if self.source == "context":
+            return self._service.contexts.find(self._name)
+        return await self.fresh_instance()
+
+    async def fresh_instance(self) -> Instance:
+        """Of an inline or a registered graph."""
+        if self.source == "graph":
+            return Instance(self._inline)
+        return Instance(await self._service.graphs.planner(self._name))
+
+    def encode(self, result: Result) -> Reply:
+        encoding, tail = self._encoding, Tail()
+        check_reply_size(result, encoding, self._service.limits)
+        reply: dict[str, Any] = {
+            "outputs": {name: wire_tensor(result[name], encoding, tail) for name in result},
+            "fallbacks": result.fallbacks,
+            "tier": result.tier,
+            "timing_ms": {stage: round(ms, 3) for stage, ms in result.timing_ms.items()},
+        }
+        if result.gradients:
+            gradients = result.gradients.items()
+            reply["gradients"] = {name: wire_tensor(x, encoding, tail) for name, x in gradients}
+        if result.trace is not None:
+            reply["trace"] = json_text.written_list(result.trace)
+        return binary_reply(reply, tail.parts) if encoding == "binary" else json_reply(reply)
+
+
+def _refuse_unknown(fields: dict[str, Any], known: frozenset[str]) -> None:
+    if "nodes" in fields:
+        raise InvalidArgument('this is a graph; a request wraps it: {"graph": {"nodes": [...]}}')
+    if "options" in known and (misplaced := fields.keys() & set(OPTIONS)):
+        raise InvalidArgument(f"'{min(misplaced)}' belongs inside 'options'")
+    read_object(fields, "the request", known)

@@ -1,0 +1,105 @@
+"""The graphs that are in memory with their plans, so that one sent again and again gets hot."""
+
+import hashlib
+import pickle
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ..executor.engine import Engine
+from ..executor.lru import Lru
+from ..executor.planner import Planner
+from ..schemas.errors import Error
+from ..schemas.graph_json import read_graph
+from ..schemas.model import ModelDef
+from ..schemas.tensor_codec import check_spans, decode_tensor
+from .settings import Settings
+
+# Roughly what a node takes, through every pass and in one plan.
+_NODE_BYTES = 3000
+# Python's lists and floats against their pickle.
+_OBJECT_OVERHEAD = 4
+
+
+class Planners:
+    """Threads may share it."""
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self._engine = engine
+        self._cache: Lru[Planner] = Lru(settings.max_cached_graphs, settings.max_cached_bytes)
+
+    def __len__(self) -> int:
+        return len(self._cache)
+
+    def inline(self, value: Any, tail: memoryview | None) -> Planner:
+        """For a graph as it stands in a request."""
+        if tail is not None:
+            self._read_spans(value, tail)
+        content = _Fingerprint(value)
+        found = self._cache.get(content.digest)
+        if found is not None:
+            return found
+        model = ModelDef(read_graph(value, self._engine.limits, tail))
+        planner = Planner(model, self._engine)
+        weight = _weight(model) + content.size * _OBJECT_OVERHEAD
+        return self._cache.obtain(content.digest, lambda: planner, weight)
+
+    def registered(self, graph_id: str) -> Planner | None:
+        return self._cache.get(graph_id)
+
+    def remember(self, graph_id: str, planner: Planner, file_bytes: int) -> Planner:
+        weight = max(_weight(planner.model), file_bytes)
+        return self._cache.obtain(graph_id, lambda: planner, weight)
+
+    def forget(self, graph_id: str) -> None:
+        self._cache.discard(lambda key: key == graph_id)
+
+    def _read_spans(self, graph: Any, tail: memoryview) -> None:
+        """Put each constant's value in place of its offset, which says nothing of the content."""
+        spans = [
+            (attrs, key)
+            for attrs in _attribute_sets(graph)
+            for key, value in attrs.items()
+            if isinstance(value, dict) and "offset" in value
+        ]
+        check_spans([attrs[key] for attrs, key in spans], self._engine.limits)
+        for attrs, key in spans:
+            # `read_graph` will meet a bad one again, and name its node.
+            with suppress(Error):
+                attrs[key] = decode_tensor(attrs[key], tail=tail).copy()
+
+
+class _Fingerprint:
+    """A hash of parsed JSON. It is taken of a pickle because JSON writers turn NaN into null."""
+
+    def __init__(self, value: Any) -> None:
+        self._hash, self.size = hashlib.sha256(), 0
+        pickler = pickle.Pickler(self, 5)
+        # With its memo, the bytes would depend on which equal objects are the same object.
+        pickler.fast = True
+        pickler.dump(value)
+        self.digest = self._hash.digest()
+
+    def write(self, data: Any) -> None:
+        self._hash.update(data)
+        self.size += memoryview(data).nbytes
+
+
+def _attribute_sets(graph: Any) -> Iterator[dict[str, Any]]:
+    """Of a graph that has not been checked yet."""
+    for body in (graph, *_field(graph, "functions", {}).values()):
+        for node in _field(body, "nodes", []):
+            yield _field(node, "attrs", {})
+
+
+def _field(value: Any, name: str, empty: Any) -> Any:
+    found = value.get(name) if isinstance(value, dict) else None
+    return found if isinstance(found, type(empty)) else empty
+
+
+def _weight(model: ModelDef) -> int:
+    nodes = [node for body in (model.graph, *model.graph.functions.values()) for node in body]
+    values = [*model.variables.values(), *(v for node in nodes for v in node.attrs.values())]
+    return len(nodes) * _NODE_BYTES + sum(v.nbytes for v in values if isinstance(v, np.ndarray))

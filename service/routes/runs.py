@@ -1,0 +1,53 @@
+"""Running and planning."""
+
+from ...executor.planner import Planner
+from ...schemas.json_text import written_list
+from ...schemas.requests import Request
+from .. import examples, pipeline
+from ..access import Permit
+from ..api_models import PlanReply, RunReply, RunRequest
+from ..call import Body, Call
+from ..native import NativeCodec
+from ..reply import Reply, json_reply
+from ..routing import Current, Routes
+
+routes = Routes("Runs")
+
+
+@routes.add(
+    "POST",
+    "/v1/run",
+    hot=True,
+    needs=Permit.INFER,
+    body=RunRequest,
+    reply=RunReply,
+    examples=examples.RUNS,
+)
+async def run(call: Current) -> Reply:
+    """Run a graph.
+
+    In the binary form, the header Inference-Header-Content-Length gives the length of the JSON,
+    and the tensors' bytes follow it.
+    """
+    return await pipeline.answer(call, NativeCodec(call.service, call.permit))
+
+
+@routes.add("POST", "/v1/plan", body=RunRequest, reply=PlanReply, examples=examples.PLANS)
+async def plan(call: Current) -> Reply:
+    """Show where each node would run, and why.
+
+    Nothing runs, and the inputs are optional.
+    """
+    with call.service.admission:
+        return await call.attended(_plan(call, await call.body()))
+
+
+async def _plan(call: Call, body: Body) -> Reply:
+    service, codec = call.service, NativeCodec(call.service, call.permit)
+    request = await pipeline.decode(service, codec, body)
+    run, planner = service.engine.new_run(request.timeout_ms), (await codec.runner()).planner
+    return await service.engine.off_loop(lambda: _explain(planner, request), run)
+
+
+def _explain(planner: Planner, request: Request) -> Reply:
+    return json_reply({key: written_list(rows) for key, rows in planner.explain(request).items()})

@@ -1,0 +1,108 @@
+"""What this server can do, and how it is."""
+
+from typing import Any
+
+import numpy as np
+from fastapi import Request
+from fastapi.openapi.docs import get_swagger_ui_html
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from ...kernels.attributes import Attribute
+from ...kernels.definition import OpDef
+from ...kernels.registry import OPS
+from ...schemas.dtypes import dtype_name
+from ...schemas.errors import Unavailable
+from ...schemas.tensor_codec import encode_tensor
+from ..access import Permit
+from ..api_models import Listing
+from ..reply import Reply, json_reply, listing
+from ..routing import Current, Routes
+
+routes = Routes("Server")
+
+
+@routes.add("GET", "/v1/ops", reply=Listing)
+async def list_ops(call: Current) -> Reply:
+    """List the ops that this server can run."""
+    return await call.service.aside(_ops)
+
+
+@routes.add("GET", "/v1/devices", reply=Listing)
+async def list_devices(call: Current) -> Reply:
+    """List the devices."""
+    engine = call.service.engine
+    devices = await call.service.aside(engine.describe_devices)
+    return json_reply({"items": devices, "next": None, "no_gpu": engine.machine.no_gpu_because})
+
+
+@routes.add("GET", "/v2/health/live", hot=True, needs=Permit.OPEN)
+async def live(call: Current) -> Reply:
+    """Whether the process is of use.
+
+    503 means that a device has failed in a way that only a restart can mend.
+    """
+    if fault := call.service.engine.fault:
+        raise Unavailable(fault)
+    return json_reply({"live": True})
+
+
+@routes.add("GET", "/v2/health/ready", hot=True, needs=Permit.OPEN)
+async def ready(call: Current) -> Reply:
+    """Whether to send it requests."""
+    if reason := call.service.not_ready_because:
+        raise Unavailable(reason)
+    return json_reply({"ready": True})
+
+
+@routes.add("GET", "/metrics", needs=Permit.INFER)
+async def metrics(call: Current) -> Reply:
+    """Metrics, in Prometheus's text format."""
+    return Reply([call.service.metrics.text()], media_type=CONTENT_TYPE_LATEST.encode())
+
+
+@routes.add("GET", "/openapi.json", needs=Permit.OPEN, tag=None)
+async def openapi(call: Current, request: Request) -> Reply:
+    return json_reply(await call.service.aside(request.app.state.schema))
+
+
+@routes.add("GET", "/docs", needs=Permit.OPEN, tag=None)
+async def docs(call: Current) -> Reply:
+    page = get_swagger_ui_html(
+        openapi_url="openapi.json", title="Flowlane", swagger_favicon_url="data:,"
+    )
+    return Reply([page.body], media_type=b"text/html; charset=utf-8")
+
+
+def _ops() -> Reply:
+    return listing([_op(op) for _, op in sorted(OPS.items()) if not op.internal])
+
+
+def _op(op: OpDef) -> dict[str, Any]:
+    return {
+        "name": op.name,
+        "inputs": ["*" * (p.kind is p.VAR_POSITIONAL) + p.name for p in op.inputs],
+        "attrs": {name: _attribute(attribute) for name, attribute in op.attributes.items()},
+        "stateful": op.stateful,
+        "host_only": op.host_only,
+    }
+
+
+def _attribute(attribute: Attribute) -> dict[str, Any]:
+    default = {} if attribute.required else {"default": _plain(attribute.default)}
+    return {"type": attribute.kind, "required": attribute.required, **default}
+
+
+def _plain(value: Any) -> Any:
+    """As a request would spell it."""
+    match value:
+        case np.dtype():
+            return dtype_name(value)
+        case np.ndarray():
+            return encode_tensor(value, "json")
+        case bytes():
+            return value.decode(errors="replace")
+        case tuple():
+            return list(map(_plain, value))
+        case float() if not np.isfinite(value):
+            return encode_tensor(np.array(value), "json")["data"][0]
+    return value

@@ -1,0 +1,99 @@
+"""Declaring routes, and finding the one that a request is for.
+
+A handler takes the Call and the path's parameters, and returns a Reply. FastAPI validates any
+query parameters and headers that it declares. A `hot` one declares none, and is called directly.
+"""
+
+import re
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Request
+from pydantic import BaseModel
+
+from ..schemas.errors import NotFound, brief, suggestion
+from .access import Permit
+from .call import Call
+from .failures import MethodNotAllowed
+from .reply import CALL, Reply
+
+Handler = Callable[..., Awaitable[Reply]]
+H = TypeVar("H", bound=Handler)
+
+
+async def _call_of(request: Request) -> Any:
+    return request.scope[CALL]
+
+
+Current = Annotated[Call, Depends(_call_of)]
+"""The type of a handler's first parameter."""
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    method: str
+    path: str
+    handler: Handler
+    tag: str | None
+    """Its section in /docs. None leaves it out."""
+    needs: Permit = Permit.FULL
+    hot: bool = False
+    status: int = 200
+    body: type[BaseModel] | type[bytes] | None = None
+    """Only describes the body in OpenAPI; the handler reads it from the Call."""
+    reply: type[BaseModel] | None = None
+    examples: dict[str, Any] | None = None
+    """Bodies by title."""
+
+
+class Routes(list[Route]):
+    def __init__(self, tag: str) -> None:
+        self._tag = tag
+
+    def add(self, method: str, path: str, **traits: Any) -> Callable[[H], H]:
+        """`traits` are Route's optional fields."""
+
+        def decorate(handler: H) -> H:
+            self.append(Route(method, path, handler, **{"tag": self._tag, **traits}))
+            return handler
+
+        return decorate
+
+
+class Router:
+    def __init__(self, routes: Iterable[Route]) -> None:
+        self._routes = [(route, _pattern(route.path)) for route in routes]
+        # Callers use few paths, so most requests need no search.
+        self._found: dict[tuple[str, str], tuple[Route, dict[str, str]]] = {}
+
+    def find(self, method: str, path: str) -> tuple[Route, dict[str, str]]:
+        """The first route that matches, and the path's parameters."""
+        found = self._found.get((method, path))
+        if found is None:
+            if len(self._found) >= 1024:
+                self._found.clear()
+            found = self._found[method, path] = self._search(method, path)
+        return found
+
+    def methods(self, path: str) -> list[str]:
+        return sorted({route.method for route, pattern in self._routes if pattern.fullmatch(path)})
+
+    def _search(self, method: str, path: str) -> tuple[Route, dict[str, str]]:
+        wanted = "GET" if method == "HEAD" else method
+        for route, pattern in self._routes:
+            if route.method == wanted and (match := pattern.fullmatch(path)):
+                return route, match.groupdict()
+        if allowed := self.methods(path):
+            raise MethodNotAllowed(f"{brief(path)} takes {' or '.join(allowed)}, not {method}")
+        hint = suggestion(path, [route.path for route, _ in self._routes])
+        raise NotFound(f"there is no route {brief(path)}{hint or '; /docs lists them'}")
+
+
+def _pattern(path: str) -> re.Pattern[str]:
+    """`{name}` is one segment, or a part of one, and `{name:path}` is any number of them."""
+    pieces = re.split(r"\{(\w+)(:path)?\}", path)
+    pattern = re.escape(pieces[0])
+    for name, many, literal in zip(pieces[1::3], pieces[2::3], pieces[3::3]):
+        pattern += f"(?P<{name}>{'.+' if many else '[^/]+'}){re.escape(literal)}"
+    return re.compile(pattern)

@@ -1,0 +1,96 @@
+"""The server's settings. Each field is a flag of `flowlane serve` and a FLOWLANE_* variable."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from ..schemas.errors import InvalidArgument, brief
+from ..schemas.limits import MIB, Limits
+
+_DEFAULT = Limits()
+
+
+def _bytes(value: Any) -> int:
+    return int(TypeAdapter(ByteSize).validate_python(value)) if isinstance(value, str) else value
+
+
+def _split(value: Any) -> Any:
+    items = [value] if isinstance(value, str) else value
+    return [part.strip() for item in items for part in item.split(",") if part.strip()]
+
+
+Size = Annotated[int, BeforeValidator(_bytes), Field(gt=0)]
+Count = Annotated[int, Field(gt=0)]
+Seconds = Annotated[float, Field(gt=0, le=1e9)]
+Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
+File = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+def _about(default: Any, description: str) -> Any:
+    return Field(default, description=description)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="FLOWLANE_", env_ignore_empty=True, frozen=True)
+
+    host: str = _about("127.0.0.1", "The address to listen on. Beyond loopback it needs keys.")
+    port: int = Field(8000, ge=0, le=65535, description="The port; 0 picks a free one.")
+    data_dir: File = _about(Path("flowlane-data"), "Where graphs and jobs are kept.")
+    plugin: Names = _about((), "A module or .py file that registers ops. Repeatable.")
+    threads: Count | None = _about(None, "Threads for compute. Default: the cores it may use.")
+    log_level: Literal["debug", "info", "warning", "error"] = _about(
+        "info", "At info, failed requests are logged; at debug, every request."
+    )
+    log_format: Literal["auto", "text", "json"] = _about("auto", "auto is text on a terminal.")
+
+    api_key_file: File | None = _about(None, "Keys, one to a line; 'KEY infer' limits one.")
+    no_auth: bool = _about(False, "Serve beyond loopback without keys.")
+    allow_origin: Names = _about((), "An origin whose web pages may call the server. Repeatable.")
+    allow_host: Names = _about((), "A name that callers without keys may use for it. Repeatable.")
+    ssl_certfile: File | None = _about(None, "A PEM certificate chain; turns on TLS.")
+    ssl_keyfile: File | None = _about(None, "Its private key, if that is a separate file.")
+    ssl_ca_certs: File | None = _about(None, "Require client certificates signed by these.")
+
+    max_body_bytes: Size = _about(_DEFAULT.max_body_bytes, "A request's body, after inflating.")
+    max_upload_bytes: Size = _about(_DEFAULT.max_upload_bytes, "An uploaded graph, unpacked.")
+    max_json_depth: int = Field(_DEFAULT.max_json_depth, gt=0, le=400, description="JSON nesting.")
+    max_nodes: Count = _about(_DEFAULT.max_nodes, "Nodes in a graph.")
+    max_memory_bytes: Size = _about(_DEFAULT.max_memory_bytes, "Memory for all runs together.")
+    max_waiting: int = Field(_DEFAULT.max_waiting, ge=0, description="Requests in the queue.")
+    max_run_seconds: Seconds = _about(_DEFAULT.max_run_seconds, "A run, with its time in queue.")
+    max_stall_seconds: Seconds = _about(30, "A pause in the middle of a body, in or out.")
+    max_drain_seconds: Seconds = _about(30, "How long SIGTERM waits for work in progress.")
+    max_cached_graphs: Count = _about(128, "Graphs kept in memory with their plans.")
+    max_cached_bytes: Size = _about(1024 * MIB, "The size of those graphs together.")
+    max_contexts: Count = _about(256, "Open contexts.")
+    max_idle_seconds: Seconds = _about(600, "How long an unused context lasts.")
+    max_job_seconds: Seconds = _about(3600, "A job, from when it starts to run.")
+    max_running_jobs: Count = _about(2, "Jobs that run at once.")
+    max_queued_jobs: Count = _about(10_000, "Jobs that wait.")
+    keep_jobs_seconds: Seconds = _about(86_400, "How long a finished job is kept.")
+
+    def limits(self) -> Limits:
+        """The part that the executor and the importers enforce."""
+        names = {field.name for field in dataclasses.fields(Limits)}
+        return Limits(**self.model_dump(include=names))
+
+
+def spelled(setting: str) -> str:
+    """A setting as a message names it."""
+    return f"--{setting.replace('_', '-')}, FLOWLANE_{setting.upper()}"
+
+
+def read_settings(**given: Any) -> Settings:
+    """What is given, else what the environment says, else the default."""
+    try:
+        return Settings(**given)
+    except ValidationError as invalid:
+        problems = [
+            f"bad value {brief(problem['input'])} ({spelled(str(problem['loc'][0]))}): "
+            f"{problem['msg']}"
+            for problem in invalid.errors()
+        ]
+        raise InvalidArgument("; ".join(problems)) from None

@@ -1,0 +1,96 @@
+import pytest
+
+import flowlane
+from flowlane.service.access import Access, Permit
+from flowlane.service.routes import ROUTES
+from flowlane.service.settings import read_settings
+from tests.service.support import RUN, ok, refused, serving
+
+FULL, LIMITED = {"Authorization": "Bearer all"}, {"X-API-Key": "some"}
+PAGE = "https://app.example"
+
+
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    (folder / "keys").write_text("# Ours\r\nall\r\n\r\nsome infer\r\n", encoding="utf-8-sig")
+    with serving(folder, api_key_file=folder / "keys", allow_origin=PAGE + "/") as client:
+        yield client
+
+
+@pytest.mark.parametrize("route", ROUTES, ids=lambda route: f"{route.method} {route.path}")
+def test_every_route_checks_its_key(locked, route):
+    def status(headers):
+        path = route.path.replace("{", "").replace("}", "")
+        return locked.request(route.method, path, headers=headers).status_code
+
+    assert (status({}) == 401) == (status({"X-API-Key": "wrong"}) == 401) == bool(route.needs)
+    assert (status(LIMITED) == 403) == (route.needs is Permit.FULL)
+    assert status(FULL) not in (401, 403)
+
+
+def test_only_probes_and_pages_are_open():
+    for route in ROUTES:
+        assert route.needs or (route.method == "GET" and not route.path.startswith("/v1"))
+
+
+def test_a_limited_key_runs_only_models(locked):
+    def run(headers, **request):
+        return locked.post("/v1/run", json=request, headers=headers)
+
+    reply = run({}, **RUN)
+    refused(reply, 401, "unauthenticated", "Bearer")
+    assert reply.headers["WWW-Authenticate"] == "Bearer"
+    ok(run(FULL, **RUN))
+    for request in (RUN, {"graph_id": "a"}, {"context": "a"}, {"model": "m", "targets": ["t"]}):
+        refused(run(LIMITED, **request), 403, "forbidden", "limited")
+    refused(run(LIMITED, model="m"), 404, "not_found")
+
+
+@pytest.mark.parametrize("origin", [PAGE, "null", "http://127.0.0.1:1"])
+def test_a_page_from_elsewhere_is_refused(http, origin):
+    reply = http.post("/v1/run", json=RUN, headers={"Origin": origin})
+    refused(reply, 403, "forbidden", origin, "--allow-origin")
+
+
+def test_the_servers_own_page_is_let_in(http):
+    ok(http.post("/v1/run", json=RUN, headers={"Origin": http.url}))
+
+
+def test_an_allowed_origin(locked):
+    asking = {
+        "Access-Control-Request-Method": "POST",
+        "Access-Control-Request-Headers": "x-api-key",
+    }
+    leave = locked.options("/v1/run", headers={"Origin": PAGE, **asking})
+    assert leave.status_code == 204
+    assert leave.headers["Access-Control-Allow-Methods"] == "POST"
+    assert leave.headers["Access-Control-Allow-Headers"] == "x-api-key"
+    for key, status in ((FULL, 200), ({}, 401)):
+        reply = locked.post("/v1/run", json=RUN, headers={"Origin": PAGE, **key})
+        assert (reply.status_code, reply.headers["Access-Control-Allow-Origin"]) == (status, PAGE)
+
+
+def test_without_keys_the_host_must_be_known(http, locked):
+    rebound = {"Host": "rebound.example:80", "Origin": "http://rebound.example:80"}
+    refused(http.get("/v1/devices", headers=rebound), 403, "forbidden", "--allow-host")
+    ok(http.get("/v2/health/ready", headers={"Host": "rebound.example"}))
+    ok(locked.get("/v1/devices", headers={"Host": "rebound.example", **FULL}))
+    access = Access(read_settings(allow_host="flowlane,Other"))
+    for host in (b"LOCALHOST:8000", b"[::1]:8000", b"192.0.2.1", b"flowlane:80", b"other"):
+        assert access.permit({b"host": host}) is Permit.FULL
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "example.com"])
+def test_beyond_loopback_needs_a_decision(host):
+    with pytest.raises(flowlane.Error, match="--no-auth"):
+        Access(read_settings(host=host))
+    assert Access(read_settings(host=host, no_auth=True)).permit({}) is Permit.FULL
+
+
+@pytest.mark.parametrize(("text", "words"), [("# None\n", "no key"), ("a\nsecret x\n", "line 2")])
+def test_a_bad_file_of_keys(tmp_path, text, words):
+    (tmp_path / "keys").write_text(text)
+    with pytest.raises(flowlane.Error, match=words) as failure:
+        Access(read_settings(api_key_file=tmp_path / "keys"))
+    assert "secret" not in str(failure.value).replace(str(tmp_path), "")
