@@ -27,23 +27,24 @@ _PREDICATES = ("Equal", "NotEqual", "Less", "Greater", "IsNan", "IsInf", "IsFini
 
 
 def raise_conditionals(graph: Graph, outliner: Outliner) -> Graph:
-    raiser = _Raiser(graph.nodes, outliner)
-    nodes = dict(graph.nodes)
-    moved = set(raiser.pivots())
-    for group in raiser.groups():
-        nodes.update((node.name, node) for node in raiser.raised(group))
-        moved.update(name for merge in group for name in raiser.branches[merge])
-    for name, index in raiser.liveness.certain.items():
+    nodes, liveness = dict(graph.nodes), Liveness(graph.nodes)
+    # First, since a branch no longer knows the predicate that makes its own Merges certain.
+    for name, index in liveness.certain.items():
         position = constant(f"{name}#index", np.array(index, INT32))
         nodes[position.name] = position
         nodes[name] = _as_identity(nodes[name], nodes[name].inputs[index], Ref(position.name))
-        moved.add(position.name)
+    moved = nodes.keys() - graph.nodes.keys()
+    raiser = _Raiser(dict(nodes), Liveness(dict(nodes)) if moved else liveness, outliner)
+    moved.update(raiser.pivots())
+    for group in raiser.groups():
+        nodes.update((node.name, node) for node in raiser.raised(group))
+        moved.update(name for merge in group for name in raiser.branches[merge])
     return _guard_switches(swept(graph, nodes, moved), raiser.liveness)
 
 
 class _Raiser:
-    def __init__(self, nodes: Nodes, outliner: Outliner) -> None:
-        self.liveness = Liveness(nodes)
+    def __init__(self, nodes: Nodes, liveness: Liveness, outliner: Outliner) -> None:
+        self.liveness = liveness
         self.branches: dict[str, dict[str, None]] = {}
         """For each outermost Merge, the nodes of both its branches."""
         self._nodes = nodes

@@ -1,5 +1,6 @@
 """Finding values: the true, the distinct, the largest, and their places in a sorted list."""
 
+import heapq
 import math
 from collections.abc import Sequence
 from itertools import pairwise
@@ -135,16 +136,37 @@ def _first_in_order(xp: ArrayModule, keys: Array, k: int) -> Array:
     return ranked[np.searchsorted(rows, np.arange(height))[:, None] + np.arange(k)]
 
 
+def _in_heap_order(keys: Array, k: int) -> Array:
+    """The same columns, as TensorFlow's heap leaves them when it need not sort."""
+    found = np.empty((len(keys), k), INT64)
+    for row, columns in zip(keys, found):
+        heap = [(-key, -column) for column, key in enumerate(row[: k + 1].tolist())]
+        heapq.heapify(heap)
+        heapq.heappop(heap)
+        for start in range(k + 1, len(row), _SHORT_ROW):
+            checkpoint()
+            better = start + np.flatnonzero(row[start : start + _SHORT_ROW] < -heap[0][0])
+            for column, key in zip(better.tolist(), row[better].tolist()):
+                heapq.heappushpop(heap, (-key, -column))
+        columns[:] = [-column for _, column in heap]
+        checkpoint()
+    return found
+
+
 @op("TopKV2", infer=_top_shape, gradient=_top_gradient, **_SORTING)
 def top_k(
     xp: ArrayModule, x: Array, k: Host, *, sorted: bool = True, index_type: DType = INT32
 ) -> list[Array]:
-    """Always sorted. Of equal values the first comes first, and NaN comes last."""
+    """Of equal values the first comes first, and NaN comes last. A GPU always sorts."""
     shape = (*x.shape[:-1], as_int(k))
     if 0 in shape:
         return [xp.empty(shape, x.dtype), xp.empty(shape, index_type)]
     rows = x.reshape(-1, x.shape[-1])
-    columns = _first_in_order(xp, -rows if x.dtype in FLOATS else ~rows, shape[-1])
+    keys = -rows if x.dtype in FLOATS else ~rows
+    if sorted or xp is not np or shape[-1] in (1, x.shape[-1]) or (keys != keys).any():
+        columns = _first_in_order(xp, keys, shape[-1])
+    else:
+        columns = _in_heap_order(keys, shape[-1])
     values = rows[xp.arange(len(rows))[:, None], columns]
     return [values.reshape(shape), columns.astype(index_type).reshape(shape)]
 
