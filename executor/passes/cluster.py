@@ -120,7 +120,8 @@ def _contracted(graph: Graph, groups: list[list[Node]]) -> Graph:
     moved: dict[Ref, Ref] = {}
     for index, group in enumerate(groups):
         read = (ref for node in group for ref in node.inputs if number.get(ref.node) != index)
-        outputs = [Ref(node.name) for node in group if Ref(node.name) in leaving]
+        made = [Ref(node.name, port) for node in group for port in range(len(node.outputs))]
+        outputs = [ref for ref in made if ref in leaving]
         region = Region(group, {ref: graph.spec(ref) for ref in read}, outputs)
         name = fresh_name(group[-1], CLUSTER)
         nodes[name] = Node(

@@ -11,6 +11,9 @@ from typing import Any
 from ...schemas.dtypes import BOOL, INT32, INT64, UINT8, DType
 from .values import INDEX, Type, Value
 
+# Left to itself, LLVM splits 512-bit vectors in two on Intel's processors.
+_TRAITS = 'nounwind "min-legal-vector-width"="512" "no-builtins"'
+
 
 class Module:
     def __init__(self) -> None:
@@ -37,7 +40,7 @@ class Function:
         self._lines: list[str] = []
 
     def __str__(self) -> str:
-        head = f"define i64 @{self.name}({', '.join(map(str, self.parameters))}) nounwind {{"
+        head = f"define i64 @{self.name}({', '.join(map(str, self.parameters))}) {_TRAITS} {{"
         return "\n".join([head, "entry:", *self._slots, *self._lines, "ret i64 0", "}"])
 
     def name_result(self, instruction: str) -> str:
@@ -114,7 +117,7 @@ class Function:
         self.do(f"{end}:")
 
     @contextmanager
-    def loop(self, start: int | Value, stop: int | Value, step: int = 1) -> Iterator[Value]:
+    def loop(self, start: int | Value, stop: int | Value, step: int | Value = 1) -> Iterator[Value]:
         """`for i in range(start, stop, step)`."""
         counter = self.variable(start)
         with self.forever() as loop:
@@ -122,6 +125,25 @@ class Function:
             loop.only_while(i < stop)
             yield i
             counter.set(i + step)
+
+    def vectors(
+        self, start: int | Value, stop: Value, lanes: int, unroll: int = 1
+    ) -> Iterator[tuple[Value, int, Value | None]]:
+        """Two loops that cover a range: yields (position, lanes, mask) inside each.
+
+        The first takes `unroll` whole vectors as one wide one, which interleaves their work. The
+        second takes the rest a vector at a time, masking what lies past the end.
+        """
+        wide = lanes * unroll
+        rest = stop - (stop - start) % wide
+        with self.loop(start, rest, wide) as position:
+            yield position, wide, None
+        with self.loop(rest, stop, lanes) as position:
+            yield (
+                position,
+                lanes,
+                self.lane_numbers(lanes) < (stop - position).cast(INT32).splat(lanes),
+            )
 
     def _label(self, word: str) -> str:
         return f"{word}{len(self._lines)}"
@@ -150,6 +172,9 @@ class Variable:
     def get(self) -> Value:
         return self._f.emit(self._type, f"load {self._type}, ptr {self._slot}")
 
+    def add(self, amount: int | Value) -> None:
+        self.set(self.get() + amount)
+
     def set(self, value: int | Value) -> None:
         self._f.do(f"store {self._f.index(value)}, ptr {self._slot}")
 
@@ -177,13 +202,13 @@ class Pointer:
     def address(self) -> Value:
         return self._f.emit(INDEX, f"ptrtoint {self} to i64")
 
-    def load(self, lanes: int = 0, mask: Value | None = None) -> Value:
-        """Lanes that `mask` leaves out are not read, and are zero."""
+    def load(self, lanes: int = 0, mask: Value | None = None, otherwise: float = 0) -> Value:
+        """Lanes that `mask` leaves out are not read."""
         type, align = Type(self._stored, lanes), self._stored.itemsize
         if mask is None:
             return self._f.emit(type, f"load {type}, {self}, align {align}").cast(self.dtype)
-        name, zero = f"llvm.masked.load.{type.mangled}.p0", self._f.constant(type, 0)
-        return self._f.call(type, name, self, f"i32 {align}", mask, zero).cast(self.dtype)
+        name, rest = f"llvm.masked.load.{type.mangled}.p0", self._f.constant(type, otherwise)
+        return self._f.call(type, name, self, f"i32 {align}", mask, rest).cast(self.dtype)
 
     def store(self, value: Value, mask: Value | None = None) -> None:
         assert value.dtype == self.dtype
@@ -194,8 +219,33 @@ class Pointer:
             name = f"llvm.masked.store.{stored.type.mangled}.p0"
             self._f.call_void(name, stored, self, f"i32 {align}", mask)
 
+    def gather(self, lanes: int, step: Value, mask: Value | None) -> Value:
+        """Load elements that lie `step` apart."""
+        type = Type(self._stored, lanes)
+        name = f"llvm.masked.gather.{type.mangled}.v{lanes}p0"
+        places = self._spaced(lanes, step, mask)
+        return self._f.call(type, name, *places, self._f.constant(type, 0)).cast(self.dtype)
+
+    def scatter(self, value: Value, step: Value, mask: Value | None) -> None:
+        stored, lanes = value.cast(self._stored), value.type.lanes
+        name = f"llvm.masked.scatter.{stored.type.mangled}.v{lanes}p0"
+        self._f.call_void(name, stored, *self._spaced(lanes, step, mask))
+
+    def _spaced(self, lanes: int, step: Value, mask: Value | None) -> list[object]:
+        offsets = self._f.lane_numbers(lanes).cast(INT64) * step.splat(lanes)
+        places = self._f.name_result(f"getelementptr {Type(self._stored)}, {self}, {offsets}")
+        every = self._f.constant(Type(BOOL, lanes), 1) if mask is None else mask
+        return [f"<{lanes} x ptr> {places}", f"i32 {self._stored.itemsize}", every]
+
+    def prefetch(self, level: int = 1) -> None:
+        """Into the cache of that level. Any address will do."""
+        self._f.call_void("llvm.prefetch.p0", self, "i32 0", f"i32 {4 - level}", "i32 1")
+
     def atomic_load(self) -> Value:
         return self._f.emit(INDEX, f"load atomic i64, {self} seq_cst, align 8")
+
+    def atomic_store(self, value: int | Value) -> None:
+        self._f.do(f"store atomic {self._f.index(value)}, {self} release, align 8")
 
     def atomic(self, operation: str, operand: Any) -> Value:
         """Apply `add` or `xchg`, and return what was there before."""

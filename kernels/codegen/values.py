@@ -1,6 +1,7 @@
 """Typed LLVM values with Python's operators, so that generated arithmetic reads as arithmetic."""
 
 import struct
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -187,3 +188,20 @@ class Value:
         first = self.f.emit(vector, f"insertelement {vector} poison, {self}, i32 0")
         mask = f"<{lanes} x i32> zeroinitializer"
         return self.f.emit(vector, f"shufflevector {first}, {vector} poison, {mask}")
+
+    def shuffle(self, other: "Value", order: Sequence[int]) -> "Value":
+        """Lanes picked from this vector followed by `other`."""
+        picks = f"<{len(order)} x i32> <{', '.join(f'i32 {lane}' for lane in order)}>"
+        return self.f.emit(Type(self.dtype, len(order)), f"shufflevector {self}, {other}, {picks}")
+
+    def narrowed(self, combine: Callable[["Value", "Value"], "Value"], lanes: int) -> "Value":
+        """Combine a vector's halves until it has this many lanes."""
+        value = self
+        while (width := value.type.lanes) > lanes:
+            halves = range(width // 2), range(width // 2, width)
+            value = combine(*[value.shuffle(value, half) for half in halves])
+        return value
+
+    def across(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
+        """A vector's lanes combined into one scalar."""
+        return self.f.emit(Type(self.dtype), f"extractelement {self.narrowed(combine, 1)}, i32 0")

@@ -72,6 +72,14 @@ def exp(x: Value) -> Value:
     return multiply_add(fraction, first, first) * _power_of_two(exponent - half, x)
 
 
+def exp_of_negative(x: Value) -> Value:
+    """For x <= 0. What would be subnormal is zero: masked scores in a softmax are many."""
+    low = (np.finfo(x.dtype).minexp - 1) * math.log(2)
+    exponent, fraction = _reduce(at_least(x, low))
+    power = _power_of_two(exponent, x)
+    return multiply_add(fraction, power, power)
+
+
 def expm1(x: Value) -> Value:
     near = _moderate_expm1(at_most(at_least(x, -40), 40))
     return where(x > 40, exp(x), where(x.equals(0), x, near))

@@ -16,6 +16,8 @@ from .base import OpHandler
 
 
 class CpuHandler(OpHandler):
+    """The generator is imported late: a graph that is sent once never needs it, or LLVM."""
+
     def __init__(self, threads: int, vector_bits: int | None = None) -> None:
         """Generated code has vectors of `vector_bits`; by default, the processor's widest."""
         super().__init__(HOST)
@@ -31,10 +33,20 @@ class CpuHandler(OpHandler):
         return value
 
     def fusion_key(self, node: Node, inputs: Sequence[Spec]) -> Hashable | None:
-        return None
+        from ..codegen.lowering import has_vector_form, lowering_for
+
+        if has_vector_form(node, inputs):
+            return node.outputs[0].shape
+        lowering = lowering_for(node, inputs)
+        return node.name if lowering and not lowering.leads else None
+
+    def takes_epilogue(self, node: Node, inputs: Sequence[Spec]) -> bool:
+        from ..codegen.lowering import lowering_for
+
+        lowering = lowering_for(node, inputs)
+        return lowering is not None and lowering.leads
 
     def compile(self, runs: Sequence[Region]) -> list[Call]:
-        # LLVM takes tens of megabytes, which a graph that is sent once never needs.
         from ..codegen.native import compile_runs
 
         return compile_runs(runs, self._threads, self._vector_bits)

@@ -125,7 +125,7 @@ def solve_triangular(
 
 
 def _determinant_shape(matrix: Spec) -> Spec:
-    dtype, shape, _ = _square_shape(matrix)
+    dtype, shape = _square_shape(matrix)[:2]
     return Spec(dtype, shape and shape[:-2])
 
 

@@ -1,0 +1,154 @@
+"""A run of clusters as one function: its launches in a table, over a borrowed arena."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ...schemas.dtypes import INT64
+from ...schemas.errors import Error
+from ...schemas.shapes import NDArray
+from ..binding import Call
+from ..context import checkpoint, current
+from ..region import Region
+from ..registry import OPS
+from .arena import lay_out, views_of
+from .emitter import Emitter
+from .interpreter import Interpreter
+from .launch import SCRATCH_BYTES, Argument, Kernel, pieces
+from .library import Code, load
+from .lowering import Lowered, lower
+from .target import host_target
+from .team import KERNELS, borrow_arena, return_arena, team
+from .views import ALIGNMENT, View, address_of, aligned_empty
+
+# Cancellation and deadlines are seen between native calls of about this length.
+_SEGMENT_US = 20_000
+# A shorter run isn't worth waking a thread for, nor a shorter launch worth telling one about.
+_LEAST_SHARED_RUN_US, _LEAST_SHARED_LAUNCH_US = 40, 2.5
+_LEAST_CHUNK_US, _MOST_CHUNKS_A_THREAD = 1, 16
+_LEAST_ALIGNED_BYTES = 1 << 16
+
+
+def compile_runs(runs: Sequence[Region], threads: int, vector_bits: int | None) -> list[Call]:
+    target = host_target(vector_bits)
+    emitters = [Emitter(target, threads) for _ in runs]
+    lowered = list(map(lower, runs, emitters))
+    code = load([*KERNELS, *(kernel for out in emitters for kernel in kernels_of(out))], target)
+    return [
+        Interpreter(run) if _only_selects(run) else NativeRun(run, ends, out, code)
+        for run, ends, out in zip(runs, lowered, emitters)
+    ]
+
+
+def kernels_of(out: Emitter) -> Iterator[Kernel]:
+    for launch in out.launches:
+        yield launch.kernel
+        yield from (argument for argument in launch.arguments if isinstance(argument, Kernel))
+
+
+def _only_selects(run: Region) -> bool:
+    """NumPy would make views, where a native run must return whole arrays."""
+    return all(OPS[node.op].view for cluster in run.nodes for node in cluster.attrs["region"].nodes)
+
+
+class NativeRun:
+    def __init__(
+        self, run: Region, ends: Lowered, out: Emitter, code: Mapping[Kernel, Code]
+    ) -> None:
+        self._region, self._extra_bytes = run, out.extra_bytes
+        self._team = team(out.threads, out.target)
+        self._input_sizes = [view.buffer.nbytes for view in ends.inputs]
+        # By position in the tuple that the runner gets, where the arena comes first.
+        arrays = {view.buffer: 1 + i for i, view in enumerate(ends.inputs)}
+        self._allocations = []
+        for view in ends.outputs:
+            if view.buffer not in arrays:
+                arrays[view.buffer] = 1 + len(arrays)
+                large = view.buffer.nbytes >= _LEAST_ALIGNED_BYTES
+                self._allocations.append(
+                    (aligned_empty if large else np.empty, view.shape, view.dtype)
+                )
+        self._results = [(arrays[view.buffer], view.shape) for view in ends.outputs]
+        offsets, size = lay_out(out.launches, arrays)
+        self._places = {buffer: (1, offset) for buffer, offset in offsets.items()}
+        self._places |= {buffer: (1 + position, 0) for buffer, position in arrays.items()}
+        self._code = {kernel: code[kernel] for kernel in kernels_of(out)}
+        self._constants = [view.buffer.constant for x in out.launches for view in views_of(x)]
+
+        most_arguments = max((len(launch.arguments) for launch in out.launches), default=0)
+        addresses_at, arguments_at = size, size + _whole_lines(len(arrays) + 2)
+        scratch_at = arguments_at + _whole_lines(most_arguments)
+        self._arena_bytes = scratch_at + SCRATCH_BYTES
+        rooms = [addresses_at, arguments_at, scratch_at]
+        self._tables = [
+            np.array([self._team.address, 1 + len(arrays), len(rows), *rooms, *chain(*rows)], INT64)
+            for rows in self._segments(out)
+        ]
+        self._addresses = list(map(address_of, self._tables))
+
+    def __call__(self, *inputs: NDArray) -> Any:
+        given = list(map(np.ascontiguousarray, inputs))
+        if [x.nbytes for x in given] != self._input_sizes:
+            raise Error("generated code was given a tensor of another size than was planned")
+        if self._extra_bytes:
+            current.run.check_memory(self._extra_bytes)
+        arena = borrow_arena(self._arena_bytes)
+        arrays = (arena, *given, *[make(shape, dtype) for make, shape, dtype in self._allocations])
+        try:
+            for position, table in enumerate(self._addresses):
+                if position:
+                    checkpoint()
+                if self._team.run(table, arrays):
+                    return Interpreter(self._region)(*inputs)
+        finally:
+            return_arena(arena)
+        results = [arrays[position].reshape(shape) for position, shape in self._results]
+        return results[0] if len(results) == 1 else results
+
+    def _segments(self, out: Emitter) -> Iterator[list[list[int]]]:
+        """The rows of each native call's table."""
+        total = sum(launch.microseconds for launch in out.launches)
+        threads = out.threads if total >= _LEAST_SHARED_RUN_US else 1
+        rows: list[list[int]] = []
+        elapsed = 0.0
+        for launch in out.launches:
+            words = [word for argument in launch.arguments for word in self._encoded(argument)]
+            each = launch.microseconds / launch.tasks
+            most = max(int(_SEGMENT_US * threads / each), threads)
+            for begin in range(0, launch.tasks, most):
+                end = min(begin + most, launch.tasks)
+                if rows and elapsed + (end - begin) * each > _SEGMENT_US * threads:
+                    yield rows
+                    rows, elapsed = [], 0.0
+                head = self._code[launch.kernel].address, begin, end
+                rows.append([*head, _grain(end - begin, each, threads), len(words) // 2, *words])
+                elapsed += (end - begin) * each
+        yield rows
+
+    def _encoded(self, argument: Argument) -> tuple[int, int]:
+        if isinstance(argument, Kernel):
+            return 0, self._code[argument].address
+        if not isinstance(argument, View):
+            return 0, argument
+        buffer = argument.buffer
+        array, start = (
+            self._places[buffer] if buffer.constant is None else (0, address_of(buffer.constant))
+        )
+        return array, start + argument.offset * argument.dtype.itemsize
+
+
+def _grain(tasks: int, each_us: float, threads: int) -> int:
+    """How many tasks make a chunk; 0 to keep them all on one thread."""
+    if threads == 1 or tasks == 1 or tasks * each_us < _LEAST_SHARED_LAUNCH_US:
+        return 0
+    chunks = threads * max(
+        1, min(int(tasks * each_us / threads / _LEAST_CHUNK_US), _MOST_CHUNKS_A_THREAD)
+    )
+    grain: int = pieces(tasks, chunks)
+    return grain
+
+
+def _whole_lines(words: int) -> int:
+    return (8 * words // ALIGNMENT + 1) * ALIGNMENT

@@ -1,0 +1,49 @@
+"""Matrix products, with any strides and batch axes."""
+
+import math
+from collections.abc import Sequence
+
+from ...schemas.graph import Node
+from ...schemas.shapes import Spec
+from .blocks import Rows, multiply, offsets_of
+from .emitter import Emitter
+from .formula import Expression
+from .lowerings import lowers
+from .panels import Panels, panels
+from .values import FLOATS
+from .views import View, coalesced
+
+_FLIPS = {"MatMul": ("transpose_a", "transpose_b"), "BatchMatMulV2": ("adj_x", "adj_y")}
+# Beside a large factor, this thin a one is a job for BLAS: a tile would be mostly empty, or packing
+# the large one would take longer than the product.
+_THIN, _LARGE = 4, 1 << 16
+
+
+def _beats_blas(node: Node, inputs: Sequence[Spec]) -> bool:
+    (a, b), (*_, rows, columns) = inputs, node.outputs[0].dims
+    mostly_empty = columns < _THIN and a.least_size > _LARGE
+    mostly_packing = rows < _THIN and b.value is None and b.least_size > _LARGE
+    repeats = b.value is not None and b.least_size > _LARGE and not all(b.value.strides)
+    return a.dtype in FLOATS and not (mostly_empty or mostly_packing or repeats)
+
+
+@lowers(*_FLIPS, when=_beats_blas, leads=True)
+def product(out: Emitter, node: Node, inputs: Sequence[View], ending: Expression) -> None:
+    a, b = (x.swapped() if node.attrs[flip] else x for x, flip in zip(inputs, _FLIPS[node.op]))
+    *batch, rows, columns = ending.shape
+    a = a.broadcast([*batch, *a.shape[-2:]])
+    if math.prod(b.shape[:-2]) == 1:
+        # Shared weights: the batch is just more rows.
+        b, batch, rows = b.as_shape(*b.shape[-2:]), [], math.prod(batch) * rows
+    factor = panels(out, b, rows)
+    right = factor.view.broadcast([*batch, *factor.view.shape[-3:]])
+    offsets = offsets_of(a.shape[len(batch) : -1], a.strides[len(batch) : -1])
+    first = a.sliced(*[slice(None)] * len(batch), *[0] * (len(a.shape) - len(batch)))
+    with out.arranged(ending, lambda view: view.reshaped([*batch, rows, columns])) as ending:
+        fewer = coalesced(batch, [first, right, *ending.operands])
+        multiply(
+            out,
+            Rows(first.as_shape(*fewer), offsets, [(0, a.shape[-1])], a.strides[-1]),
+            Panels(right.as_shape(*fewer, *right.shape[-3:]), columns),
+            ending.mapped(lambda view: view.as_shape(*fewer, rows, columns)),
+        )

@@ -1,0 +1,112 @@
+"""Sums, means and extremes of floats, over axes that can be walked as one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...schemas.dtypes import INT32, DType
+from ...schemas.graph import Node
+from ...schemas.shapes import Spec
+from ..rules import as_ints
+from . import vector_math as vm
+from .emitter import Emitter
+from .formula import Expression, Form, Operands
+from .functions import Function
+from .launch import Arguments, Kernel, Launch, microseconds, offset_of, pieces, unravel
+from .lowerings import lowers
+from .movement import constant
+from .rows import Combine, fold, reader
+from .target import Target
+from .values import FLOATS, Type, Value
+from .views import View, coalesced
+
+_RULES: dict[str, tuple[Combine, float]] = {
+    "Sum": (Value.__add__, 0),
+    "Mean": (Value.__add__, 0),
+    "Max": (vm.maximum, -math.inf),
+    "Min": (vm.minimum, math.inf),
+}
+# NumPy sums in pairs, which loses less of a longer sum than a running total does.
+_MOST_TERMS = 1 << 16
+_TASK_COLUMNS = 64
+
+
+@dataclass(frozen=True)
+class Reduction(Kernel):
+    """A task is a few neighbouring outputs. Vectors lie along the terms, or else across outputs."""
+
+    op: str
+    dtype: DType
+    along_terms: bool
+    ending: Form
+
+    def emit(self, f: Function, target: Target) -> None:
+        args, lanes = Arguments(f), target.lanes(self.dtype)
+        counts, (columns, terms, term_stride) = args.numbers(self.ending.rank), args.numbers(3)
+        source, strides = args.pointer(self.dtype), args.numbers(self.ending.rank)
+        operands, (combine, neutral) = Operands(f, args, self.ending), _RULES[self.op]
+
+        def finished(total: Value) -> Value:
+            count = terms.cast(INT32).cast(self.dtype).splat(total.type.lanes)
+            return total / count if self.op == "Mean" else total
+
+        with f.loop(args.begin, args.end) as task:
+            *outer, piece = unravel(task, counts)
+            first, row = source + offset_of(f, outer, strides), operands.row(*outer)
+
+            def across_outputs(column: Value, width: int, mask: Value | None) -> Value:
+                total = f.variable(f.constant(Type(self.dtype, width), neutral))
+                with f.loop(0, terms) as term:
+                    total.set(
+                        combine(
+                            total.get(), (first + (term * term_stride + column)).load(width, mask)
+                        )
+                    )
+                return finished(total.get())
+
+            left = piece * _TASK_COLUMNS
+            right = vm.at_most(left + _TASK_COLUMNS, columns)
+            if self.along_terms:
+                with f.loop(left, right) as column:
+                    read = reader(first + column * strides[-1])
+                    total = fold(f, Type(self.dtype, lanes), terms, read, combine, neutral)
+                    row.apply(column, 1, None, finished(total.splat(1)))
+            else:
+                row.sweep(left, right, lanes, 4, across_outputs)
+
+
+def _is_short(node: Node, inputs: Sequence[Spec]) -> bool:
+    x = inputs[0]
+    return x.dtype in FLOATS and x.least_size <= _MOST_TERMS * node.outputs[0].least_size
+
+
+@lowers(*_RULES, when=_is_short, leads=True)
+def reduction(out: Emitter, node: Node, inputs: Sequence[View], ending: Expression) -> None:
+    source = inputs[0]
+    gone = sorted(axis % len(source.shape) for axis in as_ints(constant(inputs[1])))
+    kept = [axis for axis in range(len(source.shape)) if axis not in gone]
+    terms = source.size // math.prod(ending.shape)
+    moved = source.transposed(*kept, *gone)
+    source = out.reshaped(moved, [*ending.shape, terms])
+    shape = coalesced(ending.shape, [source, *ending.operands], least_rank=1)
+    source, ending = source.as_shape(*shape, terms), ending.mapped(lambda v: v.as_shape(*shape))
+    along_terms = source.strides[-2] != 1 or shape[-1] == 1
+    if along_terms:
+        source = out.with_dense_rows(source)
+    counts = [*shape[:-1], pieces(shape[-1], _TASK_COLUMNS)]
+    out.launch(
+        Launch(
+            Reduction(node.op, source.dtype, along_terms, ending.form),
+            math.prod(counts),
+            microseconds(nbytes=source.size * source.dtype.itemsize + ending.nbytes),
+            [
+                *counts,
+                shape[-1],
+                terms,
+                source.strides[-1],
+                source,
+                *source.strides[:-1],
+                *ending.arguments(),
+            ],
+        )
+    )

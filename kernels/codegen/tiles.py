@@ -1,0 +1,74 @@
+"""The innermost kernel of every product and convolution: a tile of sums held in registers."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from ...schemas.dtypes import DType
+from .functions import Function
+from .launch import Kernel
+from .target import Target
+from .values import Type
+from .vector_math import multiply_add
+from .views import ALIGNMENT
+
+TILE_ROWS = 6
+"""Each needs an address register, and x86 has few."""
+
+
+def tile_vectors(target: Target) -> int:
+    """The widest tile that leaves registers for a row of B and one element of A."""
+    return (target.registers - 1) // (TILE_ROWS + 1)
+
+
+class TileCall(NamedTuple):
+    """Strides and offsets count elements."""
+
+    a: Any
+    row_offsets: Any
+    """A table: where each of the tile's rows starts in A."""
+    spans: Any
+    """A table of pairs: an offset along a row of A, and how many terms start there."""
+    span_count: Any
+    a_step: Any
+    b: Any
+    b_step: Any
+    sums: Any
+    """Where the tile goes, with `tile_vectors` vectors to a row."""
+    resume: Any
+    """Whether `sums` holds the earlier terms already."""
+    ahead: Any
+    """Memory to fetch meanwhile, a cache line for each term: the weights that come next."""
+
+
+@dataclass(frozen=True)
+class Tile(Kernel):
+    parameters: ClassVar[int] = len(TileCall._fields)
+
+    dtype: DType
+    rows: int
+    vectors: int
+
+    def emit(self, f: Function, target: Target) -> None:
+        call, dtype, lanes = TileCall(*f.parameters), self.dtype, target.lanes(self.dtype)
+        a, b, sums, ahead = (f.pointer(p, dtype) for p in (call.a, call.b, call.sums, call.ahead))
+        rows = [a + f.pointer(call.row_offsets)[row] for row in range(self.rows)]
+        zero = f.constant(Type(dtype, lanes), 0)
+        tile = {(r, v): f.variable(zero) for r in range(self.rows) for v in range(self.vectors)}
+        places = {(r, v): sums + (r * tile_vectors(target) + v) * lanes for r, v in tile}
+        with f.when(call.resume > 0):
+            for key, total in tile.items():
+                total.set(places[key].load(lanes))
+        term, spans = f.variable(0), f.pointer(call.spans)
+        with f.loop(0, call.span_count) as span:
+            offset, count = spans[2 * span], spans[2 * span + 1]
+            with f.loop(0, count) as k:
+                (ahead + term.get() * (ALIGNMENT // dtype.itemsize)).prefetch(level=2)
+                weights = b + term.get() * call.b_step
+                vectors = [(weights + v * lanes).load(lanes) for v in range(self.vectors)]
+                for r, row in enumerate(rows):
+                    x = row[offset + k * call.a_step].splat(lanes)
+                    for v, vector in enumerate(vectors):
+                        tile[r, v].set(multiply_add(x, vector, tile[r, v].get()))
+                term.add(1)
+        for key, total in tile.items():
+            places[key].store(total.get())
