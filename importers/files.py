@@ -10,19 +10,24 @@ from ..schemas.errors import InvalidArgument, NotFound, UnsupportedOp
 from ..schemas.graph_json import read_graph
 from ..schemas.limits import Limits
 from ..schemas.model import ModelDef
-from .folders import find_saved_model, unzipped
+from .folders import find_model, unzipped
 from .formats import Detected, Format, detect
 
 Tags: TypeAlias = Sequence[str] | None
 
 
-def read_model(path: Path, limits: Limits, tags: Tags = None) -> ModelDef:
-    """Read a graph or model file, or a SavedModel's folder. `tags` picks among its graphs."""
+def read_model(path: Path, limits: Limits, tags: Tags = None, *, alone: bool = False) -> ModelDef:
+    """Read a graph or model file, or a model's folder. `tags` picks among a SavedModel's graphs.
+
+    An ONNX file that is `alone`, as an upload is, may not take data from the files beside it.
+    """
     try:
         if path.is_dir():
-            return _read_file(find_saved_model(path, path.absolute().name), limits, tags)
+            return _read_file(find_model(path, path.absolute().name), limits, tags)
         if not path.is_file():
             raise NotFound(f"there is no file or folder at '{path}'")
+        if alone and (detected := detect(path)).format is Format.ONNX:
+            return _read_onnx(path, detected, limits, tags, alone)
         return _read_file(path, limits, tags)
     except OSError as error:
         raise InvalidArgument(f"cannot read '{path.name}': {error.strerror}") from None
@@ -47,22 +52,24 @@ def _read_tensorflow(path: Path, detected: Detected, limits: Limits, tags: Tags)
     return read_file(path, detected, limits, tags)
 
 
-def _read_onnx(path: Path, detected: Detected, limits: Limits, tags: Tags) -> ModelDef:
+def _read_onnx(
+    path: Path, detected: Detected, limits: Limits, tags: Tags, alone: bool = False
+) -> ModelDef:
     if importlib.util.find_spec("onnx") is None:
         raise UnsupportedOp(
             f"'{path.name}' is an ONNX model, which needs an extra: pip install 'flowlane[onnx]'"
         )
     from .onnx.models import read_file
 
-    return read_file(path, detected.text, limits)
+    return read_file(path, detected.text, limits, alone)
 
 
 def _read_zip(path: Path, detected: Detected, limits: Limits, tags: Tags) -> ModelDef:
     with unzipped(path, limits) as folder:
-        saved_model = find_saved_model(folder, path.name)
-        if detect(saved_model).format is Format.ZIP:
-            raise InvalidArgument(f"expected a SavedModel in '{path.name}', got another archive")
-        return _read_file(saved_model, limits, tags)
+        found = find_model(folder, path.name)
+        if detect(found).format is Format.ZIP:
+            raise InvalidArgument(f"expected a model in '{path.name}', got another archive")
+        return _read_file(found, limits, tags)
 
 
 _READERS: dict[Format, Callable[[Path, Detected, Limits, Tags], ModelDef]] = {

@@ -38,12 +38,14 @@ def file_inside(folder: Path, name: str) -> Path:
     return path
 
 
-def find_saved_model(folder: Path, shown: str) -> Path:
-    """The saved_model.pb in a folder, or below it if it only wraps one, as a version does."""
+def find_model(folder: Path, shown: str) -> Path:
+    """The saved_model.pb or ONNX file in a folder, or below it if it only wraps one, as a version
+    does."""
     for _ in range(_MAX_WRAPPERS):
         entries = sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
         names = [entry.name for entry in entries]
-        for name in SAVED_MODEL_NAMES:
+        onnx = [name for name in names if name.endswith(".onnx")]
+        for name in (*SAVED_MODEL_NAMES, onnx[0] if len(onnx) == 1 else "model.onnx"):
             if name in names:
                 file_inside(folder, name)
                 return folder / name
@@ -58,7 +60,9 @@ def find_saved_model(folder: Path, shown: str) -> Path:
         raise InvalidArgument(f"'{shown}' holds versions {brief(inner)}; load one of those folders")
     if any(name.endswith(".index") for name in names):
         raise InvalidArgument(f"'{shown}' is {CHECKPOINT_ALONE}")
-    raise InvalidArgument(f"expected a saved_model.pb in '{shown}', got {brief(names)}")
+    raise InvalidArgument(
+        f"expected a saved_model.pb or one .onnx file in '{shown}', got {brief(names)}"
+    )
 
 
 @contextmanager

@@ -37,7 +37,7 @@ CHECKPOINT_ALONE = (
     "export a SavedModel"
 )
 _EXPORT_SOURCE = "load the SavedModel or GraphDef that it was made from"
-_EXPECTED = "expected a JSON graph, a GraphDef, a MetaGraphDef or a SavedModel"
+_EXPECTED = "expected a JSON graph, a GraphDef, a MetaGraphDef, a SavedModel or an ONNX model"
 
 _OTHER_BINARIES = {
     rb"\x89HDF\r\n": f"an HDF5 file, such as a Keras .h5 model; {EXPORT_FROM_KERAS}",

@@ -20,13 +20,15 @@ from ...schemas.graph import Node
 from ...schemas.shapes import NDArray, Spec
 from . import ops  # noqa: F401
 from .bodies import has_body, standard_body
+from .control_flow import CONTROL_FLOW
 from .lowerings import LOWERINGS, prepare, read_keywords
 from .nodes import Opsets, Schema, check_node, domain_of, find_schema, plain, read_opsets
+from .recurrent import RECURRENT
 from .scopes import Origin, Scope, Unknowable, Value, refs
-from .structured import STRUCTURED
 
 Attributes = Mapping[str, AttributeProto]
 
+_STRUCTURED = CONTROL_FLOW | RECURRENT
 _CONSTANT_TYPES = {"float": FLOAT32, "int": INT64, "string": STRING}
 
 
@@ -42,10 +44,6 @@ class Walker:
     """Of the names that errors and plans give these nodes."""
     disguise: Origin | None = None
     """Inside ONNX's own function bodies, the node that they stand for."""
-    outward: bool = False
-
-    def find(self, name: str) -> Value:
-        return self.scope.find(name, self.outward)
 
     @contextmanager
     def noting(self, place: Origin, outputs: Iterable[str], label: str = "") -> Iterator[None]:
@@ -94,7 +92,7 @@ class Walker:
         self, graph: GraphProto, scope: Scope, arguments: Sequence[Value | None]
     ) -> list[Value]:
         """Add the nodes of a graph attribute to `scope`, and return its outputs."""
-        inner = replace(self, scope=scope, outward=True)
+        inner = replace(self, scope=scope)
         if len(graph.input) < len(arguments):
             raise InvalidArgument(
                 f"its subgraph must take {len(arguments)} inputs, got {len(graph.input)}"
@@ -106,7 +104,7 @@ class Walker:
             if name not in scope.tensors:
                 scope.define(name, scope.constant(array))
         inner.walk(graph.node, names)
-        return [inner.find(output.name) for output in graph.output]
+        return [scope.find(output.name) for output in graph.output]
 
     def _convert(self, node: NodeProto, origin: Origin) -> Node:
         attrs = self._attributes(node)
@@ -125,12 +123,12 @@ class Walker:
             return Node("", "Const", (), {"value": value}, origin=origin, outputs=(Spec.of(value),))
         if op in LOWERINGS:
             return self._lowered(node, origin, names, attrs, schema)
-        if op in STRUCTURED:
+        if op in _STRUCTURED:
             values = {**schema.defaults, **{name: plain(a) for name, a in attrs.items()}}
             return self._structured(node, origin, names, values, schema)
         if not has_body(schema):
             raise UnsupportedOp("")
-        specs = [self.find(name).spec if name else None for name in names]
+        specs = [self.scope.find(name).spec if name else None for name in names]
         body = standard_body(schema, self.opsets[""], node, attrs, specs)
         defaults = {k: a.default_value for k, a in schema.definition.attributes.items()}
         given = {**{k: v for k, v in defaults.items() if v.name}, **attrs}
@@ -164,7 +162,7 @@ class Walker:
         keywords = read_keywords(
             entry, values, schema.defaults, opset=schema.version, outputs=count
         )
-        inputs = [self.find(name) for name in names if name]
+        inputs = [self.scope.find(name) for name in names if name]
         lowering = prepare(entry, keywords, list(map(bool, names)), count)
         made = Node("", "_Lowered", refs(inputs), {"lowering": lowering}, origin=origin)
         return made._replace(outputs=infer_outputs(made, [x.spec for x in inputs]))
@@ -173,7 +171,7 @@ class Walker:
         self, node: NodeProto, origin: Origin, names: list[str], attrs: Any, schema: Schema
     ) -> Node:
         def body(scope: Scope, inputs: Sequence[Value | None]) -> Sequence[Value]:
-            outputs = STRUCTURED[node.op_type](scope, self.subgraph, inputs, attrs, schema.version)
+            outputs = _STRUCTURED[node.op_type](scope, self.subgraph, inputs, attrs, schema.version)
             if len(outputs) < len(node.output):
                 raise InvalidArgument(f"expected {len(outputs)} outputs, got {len(node.output)}")
             return outputs[: len(node.output)]
@@ -196,12 +194,11 @@ class Walker:
         self, origin: Origin, names: Sequence[str], body: Callable[..., Sequence[Value]]
     ) -> Node:
         scope = Scope(self.scope.load, self.scope, origin)
-        outputs = body(scope, [self._argument(scope, name) if name else None for name in names])
+        outputs = body(
+            scope, [scope.capture(self.scope.find(name)) if name else None for name in names]
+        )
         function, specs = scope.finish(outputs), tuple(value.spec for value in outputs)
         return Node("", function, refs(scope.outer_values()), origin=origin, outputs=specs)
-
-    def _argument(self, scope: Scope, name: str) -> Value:
-        return scope.capture(self.find(name))
 
     def _expansion(
         self, function: FunctionProto, call: NodeProto, attrs: Attributes
@@ -221,9 +218,10 @@ class Walker:
                 absent=frozenset(function.input) - bound.keys(),
             )
             scope.tensors.update(bound)
+            scope.sealed = True
             inner.walk(function.node)
             return [
-                inner.find(name) if wanted else scope.constant(np.zeros(0, FLOAT32))
+                scope.find(name) if wanted else scope.constant(np.zeros(0, FLOAT32))
                 for name, wanted in zip(function.output, call.output)
             ]
 

@@ -50,10 +50,15 @@ class Entry(NamedTuple):
 LOWERINGS: dict[str, Entry] = {}
 
 
-def lowers(*ops: str, outline: Outline = any_shape) -> Callable[[F], F]:
+def lowers(
+    *ops: str, outline: Outline = any_shape, attributes_of: Callable[..., Any] | None = None
+) -> Callable[[F], F]:
+    """A lowering that hands its `**attrs` to another names that one in `attributes_of`."""
+
     def decorate(function: F) -> F:
         parameters = list(inspect.signature(function).parameters.values())[1:]
         inputs = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        parameters[:0] = inspect.signature(attributes_of or function).parameters.values()
         keywords = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY}
         LOWERINGS.update(dict.fromkeys(ops, Entry(function, outline, inputs, keywords)))
         return function

@@ -19,11 +19,12 @@ from .scopes import Load, Scope, Value, refs
 from .tensors import TensorReader, read_type
 
 
-def read_file(path: Path, text: bool, limits: Limits) -> ModelDef:
+def read_file(path: Path, text: bool, limits: Limits, alone: bool = False) -> ModelDef:
+    """A file that is `alone` may not read others in its folder."""
     limits.check("max_upload_bytes", path.stat().st_size, "the file has {} bytes")
     model, budget = _parse(path, text), Budget(limits)
     functions = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
-    load = Load(budget, TensorReader(path.parent, budget), functions)
+    load = Load(budget, TensorReader(None if alone else path.parent, budget), functions)
     walker, graph = Walker(Scope(load), read_opsets(model.opset_import)), model.graph
     names = walker.name_nodes(graph.node)
     inputs = _add_sources(walker, graph)
@@ -31,7 +32,7 @@ def read_file(path: Path, text: bool, limits: Limits) -> ModelDef:
     outputs = {}
     for declared in graph.output:
         with walker.noting((declared.name, "output"), ()):
-            outputs[declared.name] = _output(declared, walker.find(declared.name))
+            outputs[declared.name] = _output(declared, walker.scope.find(declared.name))
     load.refuse_unsupported()
     scope = walker.scope
     tensors = {name: value.ref for name, value in scope.tensors.items() if value}
@@ -74,9 +75,8 @@ def _is_utf8(model: Message) -> bool:
             items = [value] if isinstance(value, str | bytes | Message) else value
             if field.type == field.TYPE_MESSAGE:
                 pending += items
-            elif field.type == field.TYPE_STRING and field.name != "doc_string":
-                if any(isinstance(item, bytes) for item in items):
-                    return False
+            elif field.type == field.TYPE_STRING and bytes in map(type, items):
+                return False
     return True
 
 

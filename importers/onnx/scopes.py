@@ -1,19 +1,22 @@
 """A graph or function that is being imported: its nodes, and its tensors by ONNX's names."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Optional
+from typing import Any, NamedTuple, Optional, TypeVar
 
 from onnx import FunctionProto
 
 from ...kernels.builder import Sym, infer_outputs
 from ...kernels.ops.lowered import Lowering
+from ...schemas.dtypes import OPAQUE
 from ...schemas.errors import InvalidArgument, UnsupportedOp, brief
 from ...schemas.graph import Graph, Node, Ref
 from ...schemas.shapes import NDArray, Spec
 from ..budget import Budget
 from .tensors import TensorReader
 
+T = TypeVar("T")
 Origin = tuple[str, str]
 """The name and op of an ONNX node."""
 
@@ -61,6 +64,10 @@ class Scope:
         self.nodes: dict[str, Node] = {}
         self.tensors: dict[str, Value | None] = {}
         self.parameters: list[str] = []
+        self.sealed = parent is None
+        """A function, unlike a subgraph, can't name the tensors around it."""
+        self.shapeless = False
+        """Assume nothing of the shapes that come in."""
         self.captured: dict[Ref, tuple[Value, Value]] = {}
         """The parent's tensors that are read here, each with its parameter."""
         self._copied: dict[Ref, Value] = {}
@@ -81,12 +88,11 @@ class Scope:
         if name:
             self.tensors[name] = value
 
-    def find(self, name: str, outward: bool) -> Value:
-        """A subgraph, unlike a function, may look `outward`."""
+    def find(self, name: str) -> Value:
         if name not in self.tensors:
-            if not (outward and self.parent):
+            if self.sealed or self.parent is None:
                 raise InvalidArgument(f"{brief(name)} is not an input or an earlier node's output")
-            self.tensors[name] = self.capture(self.parent.find(name, outward))
+            self.tensors[name] = self.capture(self.parent.find(name))
         if (value := self.tensors[name]) is None:
             raise Unknowable
         return value
@@ -117,14 +123,27 @@ class Scope:
             outputs = infer_outputs(node, [x.spec for x in inputs])
         return self.add(node._replace(outputs=tuple(outputs)))
 
-    def apply(self, build: Callable[..., Sym | Sequence[Sym]], *inputs: Value) -> list[Value]:
-        """A helper node that is lowered by `build`, which must not have to wait."""
+    def apply(
+        self, build: Callable[..., Sym | Sequence[Sym]], *inputs: Value, count: int = 1
+    ) -> list[Value]:
+        """A helper node that `build` lowers. If that may wait, there must be `count` outputs, of
+        the first input's dtype."""
 
         def outputs(*arguments: Any) -> Sequence[Sym]:
             result = build(*arguments)
             return [result] if isinstance(result, Sym) else result
 
-        return self.helper("_Lowered", inputs, lowering=Lowering(outputs, _never_waits))
+        lowering = Lowering(outputs, lambda x, *_: [Spec(x.dtype)] * count)
+        return self.helper("_Lowered", inputs, lowering=lowering)
+
+    def nested(self, fill: Callable[["Scope"], T]) -> tuple["Scope", T]:
+        """A branch or a loop's body. It may never run with the shapes that are at hand."""
+        inner = Scope(self.load, self, self.owner)
+        with suppress(InvalidArgument):
+            return inner, fill(inner)
+        inner = Scope(self.load, self, self.owner)
+        inner.shapeless = True
+        return inner, fill(inner)
 
     def constant(self, value: NDArray) -> Value:
         return self.helper("Const", (), [Spec.of(value)], value=value)[0]
@@ -135,6 +154,7 @@ class Scope:
         return value
 
     def _placeholder(self, spec: Spec) -> Value:
+        spec = Spec(spec.dtype) if self.shapeless and spec.dtype not in OPAQUE else spec
         return self.helper("Placeholder", (), [spec], dtype=spec.dtype)[0]
 
     def outer_values(self) -> list[Value]:
@@ -152,7 +172,3 @@ class Scope:
 
 def refs(values: Sequence[Value]) -> tuple[Ref, ...]:
     return tuple(value.ref for value in values)
-
-
-def _never_waits(*inputs: Spec) -> Sequence[Spec]:
-    raise AssertionError("a helper's lowering asked for what is not known")

@@ -48,7 +48,7 @@ def write_type(spec: Spec) -> TypeProto:
 
 
 class TensorReader:
-    def __init__(self, folder: Path, budget: Budget) -> None:
+    def __init__(self, folder: Path | None, budget: Budget) -> None:
         self._folder, self._budget = folder, budget
 
     def read(self, tensor: TensorProto | SparseTensorProto) -> NDArray:
@@ -81,6 +81,10 @@ class TensorReader:
     def _external(self, tensor: TensorProto, nbytes: int) -> bytes:
         entries = {entry.key: str(entry.value) for entry in tensor.external_data}
         location = entries.get("location", "")
+        if self._folder is None:
+            raise InvalidArgument(
+                f"its data is in another file, {brief(location)}; send both in a zip archive"
+            )
         path = file_inside(self._folder, location)
         refuse_pointer(path)
         numbers = entries.get("offset", "0"), entries.get("length", str(nbytes))

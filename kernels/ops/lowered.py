@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...schemas.dtypes import PLAIN
 from ...schemas.errors import UnsupportedOp
 from ...schemas.graph import Node, Ref, in_dependency_order
 from ...schemas.shapes import Spec
@@ -59,7 +60,8 @@ class _Computing(Builder):
         return self.outputs(node)
 
     def _admits(self, node: Node, inputs: Sequence[Spec]) -> bool:
-        small = all(x.static and x.least_size <= _SMALL for x in (*inputs, *node.outputs))
+        specs = (*inputs, *node.outputs)
+        small = all(x.dtype in PLAIN and x.static and x.least_size <= _SMALL for x in specs)
         return small and not is_stateful(node)
 
     def lower(self, lowering: Lowering, inputs: Sequence[Spec]) -> Sequence[Sym]:

@@ -8,6 +8,12 @@ from . import (  # noqa: F401
     padding,
     pooling,
     products,
+    quantization,
+    random,
     reductions,
+    resizing,
+    sampling,
+    selecting,
     shapes,
+    signals,
 )

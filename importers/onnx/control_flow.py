@@ -1,0 +1,199 @@
+"""If, Loop and Scan, as our If and While."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import GraphProto
+
+from ...kernels.builder import Builder, Sym
+from ...kernels.rules import require
+from ...schemas.dtypes import BOOL, INT32, INT64, VARIANT
+from ...schemas.errors import UnsupportedOp
+from ...schemas.shapes import Spec, either, merge_dim
+from .ops.words import index, move_axis, scalar, size
+from .scopes import Scope, Value
+
+Subgraph = Callable[[GraphProto, Scope, Sequence[Value]], list[Value]]
+"""Adds a graph attribute's nodes to a scope, given its inputs, and returns its outputs."""
+Structured = Callable[[Scope, Subgraph, Sequence[Any], Mapping[str, Any], int], Sequence[Value]]
+"""(the scope of the node's function, subgraph, inputs, attributes, the op's version)"""
+
+
+class Turn(NamedTuple):
+    """What one turn of a loop gives."""
+
+    go_on: Value
+    states: Sequence[Value]
+    rows: Sequence[Value]
+
+
+Step = Callable[[Scope, Value, Value, Sequence[Value]], Turn]
+"""(the body's scope, the turn's number, the condition, the states)"""
+
+
+def _as_scalar(scope: Scope, x: Value) -> Value:
+    return x if x.spec.shape == () else scope.apply(lambda g, x: scalar(x), x)[0]
+
+
+def _joined(a: Sequence[Value], b: Sequence[Value], what: str) -> list[Spec]:
+    first, second = ([str(x.spec.dtype) for x in values] for values in (a, b))
+    require(first == second, f"{what} must have the same types, got {first} and {second}")
+    return [Spec(x.spec.dtype, either(x.spec.shape, y.spec.shape)) for x, y in zip(a, b)]
+
+
+def _conditional(
+    scope: Scope, subgraph: Subgraph, inputs: Sequence[Value], attrs: Mapping[str, Any], _: int
+) -> Sequence[Value]:
+    then, a = scope.nested(lambda inner: subgraph(attrs["then_branch"], inner, ()))
+    otherwise, b = scope.nested(lambda inner: subgraph(attrs["else_branch"], inner, ()))
+    passed = list({x.ref: x for x in then.outer_values() + otherwise.outer_values()}.values())
+    return scope.helper(
+        "If",
+        [_as_scalar(scope, inputs[0]), *passed],
+        _joined(a, b, "the results of both branches"),
+        then_branch=then.finish(a, passed),
+        else_branch=otherwise.finish(b, passed),
+    )
+
+
+def repeat(
+    scope: Scope, limit: Value, go: Value | None, states: Sequence[Value], step: Step
+) -> list[Value]:
+    """The last states, and then each kind of row stacked. With no `go`, all turns are taken."""
+
+    def fill(body: Scope) -> tuple[Value, Value, Turn]:
+        count, flag, bound = (body.parameter(Spec(dtype, ())) for dtype in (INT64, BOOL, INT64))
+        # Only a loop that may stop early may also change the sizes of its states.
+        specs = [x.spec.of_any_size() if go else x.spec.without_value() for x in states]
+        return count, bound, step(body, count, flag, list(map(body.parameter, specs)))
+
+    body, (count, bound, turn) = scope.nested(fill)
+    last = _joined(states, turn.states, "a loop's states before and after a turn")
+    lists = [scope.apply(partial(_new_list, row.spec, go is None), limit)[0] for row in turn.rows]
+    longer = [
+        body.apply(partial(_with_row, go is None), body.parameter(Spec(VARIANT, ())), count, row)[0]
+        for row in turn.rows
+    ]
+    (following,) = body.apply(lambda g, count: count + 1, count)
+    unchanged = [inner for _, inner in body.captured.values()]
+    results = [following, _as_scalar(body, turn.go_on), bound, *turn.states, *longer, *unchanged]
+    start = _as_scalar(scope, go) if go else scope.constant(np.array(True))
+    initial = [scope.constant(np.array(0, INT64)), start, limit, *states, *lists]
+    initial += body.outer_values()
+
+    test = Scope(scope.load, scope, scope.owner)
+    count, flag, bound, *_ = (test.parameter(x.spec.without_value()) for x in initial)
+    going = test.apply(lambda g, count, flag, bound: flag & (count < bound), count, flag, bound)
+    specs = [Spec(x.spec.dtype, x.spec.shape) for x in initial]
+    specs[3 : 3 + len(last)] = last
+    final = scope.helper(
+        "While", initial, specs, cond=test.finish(going), body=body.finish(results)
+    )
+    stacks = [
+        scope.apply(partial(_stacked, row.spec), filled)[0]
+        for row, filled in zip(turn.rows, final[3 + len(last) :])
+    ]
+    return final[3 : 3 + len(last)] + stacks
+
+
+def _new_list(row: Spec, is_full_length: bool, g: Builder, limit: Sym) -> Sym:
+    length = limit.cast(INT32) if is_full_length else 0
+    return g.op("TensorListReserve", -1, length, element_dtype=row.dtype)
+
+
+def _with_row(is_full_length: bool, g: Builder, rows: Sym, position: Sym, row: Sym) -> Sym:
+    if is_full_length:
+        return g.op("TensorListSetItem", rows, position, row)
+    return g.op("TensorListPushBack", rows, row)
+
+
+def _stacked(row: Spec, g: Builder, rows: Sym) -> Sym:
+    """With no rows to tell their shape, it is what was inferred at load, and 0 where nothing was."""
+    shape: Any = -1
+    if row.shape is not None:
+        if_empty = g.constant([size or 0 for size in row.shape], INT32)
+        shape = g.where(g.op("TensorListLength", rows) > 0, -1, if_empty)
+    return g.op("TensorListStack", rows, shape, element_dtype=row.dtype)
+
+
+def _loop(
+    scope: Scope, subgraph: Subgraph, inputs: Sequence[Any], attrs: Mapping[str, Any], _: int
+) -> Sequence[Value]:
+    limit, go, *states = inputs
+
+    def step(body: Scope, count: Value, flag: Value, states: Sequence[Value]) -> Turn:
+        results = subgraph(attrs["body"], body, [count, flag, *states])
+        require(len(results) > len(states), f"its body must have over {len(states)} outputs")
+        return Turn(results[0], results[1 : 1 + len(states)], results[1 + len(states) :])
+
+    limit = _as_scalar(scope, limit) if limit else scope.constant(np.array(2**63 - 1))
+    return repeat(scope, limit, go or scope.constant(np.array(True)), states, step)
+
+
+def scan(
+    scope: Scope,
+    states: Sequence[Value],
+    sequences: Sequence[Value],
+    step: Callable[[Scope, Sequence[Value]], Sequence[Value]],
+) -> list[Value]:
+    """`step` takes the states and then a row of each sequence; it gives states, and then rows."""
+
+    def turn(body: Scope, count: Value, flag: Value, states: Sequence[Value]) -> Turn:
+        rows = [body.apply(_row, body.capture(x), count)[0] for x in sequences]
+        results = step(body, [*states, *rows])
+        return Turn(flag, results[: len(states)], results[len(states) :])
+
+    return repeat(scope, scope.apply(_length, *sequences)[0], None, states, turn)
+
+
+def _row(g: Builder, sequence: Sym, position: Sym) -> Sym:
+    return g.op("GatherV2", sequence, position, 0)
+
+
+def _length(g: Builder, *sequences: Sym) -> Sym:
+    lengths = [size(x, 0) for x in sequences]
+    known = [length for length in lengths if isinstance(length, int)]
+    for length in known:
+        merge_dim(known[0], length, "the lengths of the scanned inputs")
+    return index(g, known[0] if known else lengths[0])
+
+
+def _laid_out(
+    scope: Scope, values: Sequence[Value], attrs: Mapping[str, Any], side: str
+) -> list[Value]:
+    """Between Scan's own axes and directions, and running forwards along the first axis."""
+
+    def lay_out(axis: int, backwards: int, g: Builder, x: Sym) -> Sym:
+        x = move_axis(x, axis, 0) if axis and side == "input" else x
+        x = g.op("ReverseV2", x, [0]) if backwards else x
+        return move_axis(x, 0, axis) if axis and side == "output" else x
+
+    axes, directions = (
+        attrs.get(f"scan_{side}_{k}") or [0] * len(values) for k in ("axes", "directions")
+    )
+    require(
+        len(axes) == len(directions) == len(values),
+        f"expected an axis and a direction for each scan {side}",
+    )
+    return [scope.apply(partial(lay_out, *how), x)[0] for x, *how in zip(values, axes, directions)]
+
+
+def _scan(
+    scope: Scope, subgraph: Subgraph, inputs: Sequence[Any], attrs: Mapping[str, Any], version: int
+) -> Sequence[Value]:
+    if version < 9:
+        # Each input and output has a batch axis first.
+        if inputs[0] is not None:
+            raise UnsupportedOp("sequence_lens")
+        attrs = {**attrs, "scan_input_directions": attrs.get("directions")}
+        return scan(scope, [], inputs[1:], lambda body, row: _scan(body, subgraph, row, attrs, 9))
+    count = len(inputs) - attrs["num_scan_inputs"]
+    require(0 <= count < len(inputs), f"num_scan_inputs must be in [1, {len(inputs)}]")
+    sequences = _laid_out(scope, inputs[count:], attrs, "input")
+    results = scan(scope, inputs[:count], sequences, partial(subgraph, attrs["body"]))
+    return results[:count] + _laid_out(scope, results[count:], attrs, "output")
+
+
+CONTROL_FLOW: dict[str, Structured] = {"If": _conditional, "Loop": _loop, "Scan": _scan}
