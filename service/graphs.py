@@ -106,7 +106,7 @@ class Graphs:
         return self._planners.remember(graph_id, planner, path.stat().st_size)
 
     def _read(self, path: Path, choices: Choices) -> Planner:
-        model = read_model(path, self._service.limits, choices.tags)
+        model = read_model(path, self._service.limits, choices.tags, alone=True)
         return Planner(model, self._service.engine, Defaults(None, choices.inputs, choices.outputs))
 
     def _examine(self, path: Path, choices: Choices) -> tuple[Planner, dict[str, Any]]:
