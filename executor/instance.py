@@ -1,7 +1,7 @@
 """One loaded copy of a model, with its own variables: what requests run on."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from ..schemas.requests import Request
 from ..schemas.result import Result
 from ..schemas.shapes import NDArray
+from .kept import gpu_of, refers_to_tensors
 from .planner import Planner
 from .run import Run, taking_turns
 from .wiring import Answer, Wiring
@@ -29,6 +30,8 @@ class Instance:
 
     def run(self, request: Request, run: Run | None = None) -> Result:
         """On this thread, with help from the pool."""
+        if (result := self._shortcut(request)) is not None:
+            return result
         run = run or self.engine.new_run(request.timeout_ms)
         return run.perform(partial(self._decode_and_run, request, run))
 
@@ -36,7 +39,11 @@ class Instance:
         self, request: Request, run: Run | None = None, light: bool = False
     ) -> Result:
         """`light` says that the inputs are quick to decode. Cancelling this stops the run."""
+        if (result := self._shortcut(request)) is not None:
+            return result
         run = run or self.engine.new_run(request.timeout_ms)
+        if self.engine.tensors.in_use and refers_to_tensors(request):
+            light = False
         wiring = self.planner.wired(request.query, request.inputs) if light else None
         if wiring is None or (self._state is None and not self.planner.is_stateless):
             return await self.engine.off_loop(partial(self._decode_and_run, request, run), run)
@@ -48,7 +55,14 @@ class Instance:
             return run.perform(work)
         return await self.engine.off_loop(work, run)
 
+    def _shortcut(self, request: Request) -> Result | None:
+        inputs, query, tier, _, trace, *_ = request
+        wiring = self.planner.wired(query, inputs) if tier == "auto" and not trace else None
+        return wiring and wiring.shortcuts.answer(inputs)
+
     def _decode_and_run(self, request: Request, run: Run) -> Result:
+        if self.engine.tensors.in_use:
+            request = self.engine.tensors.resolved(request)
         wiring = self.planner.wiring(request.query, request.inputs)
         return self._run(wiring, _decoded(wiring, request), request, run)
 
@@ -65,14 +79,18 @@ class Instance:
         run.resources = self._new_state() if self._state is None else self._state
         run.tier = request.tier
         if request.trace:
-            run.trace = []
+            plan = run.observe(plan)
         planned = perf_counter()
         if variant.program.writes:
             with taking_turns(self._writing):
-                values = _owned(variant.run(plan, arrays, run))
+                values = variant.run(plan, arrays, run)
         else:
-            values = _owned(variant.run(plan, arrays, run))
+            values = variant.run(plan, arrays, run)
+        kept = variant.residence.kept
+        values = self._keeping(names, values, kept) if kept else _owned(values)
         wrt = request.query.gradients_wrt
+        if plan.is_one_call and plan.seconds < _SHORT_SECONDS and not (wrt or kept):
+            wiring.shortcuts.add(arrays, plan, names, variant.fallbacks)
         return Result(
             dict(zip(names, values)),
             dict(zip(wrt, values[len(names) :])) if wrt else {},
@@ -85,6 +103,16 @@ class Instance:
             },
             run.trace,
         )
+
+    def _keeping(self, names: Sequence[str], values: Sequence[Any], kept: Set[int]) -> list[Any]:
+        values = list(values)
+        on_host = [n for n, value in enumerate(values) if n not in kept or not gpu_of(value)]
+        for position, array in zip(on_host, _owned([values[n] for n in on_host])):
+            values[position] = array
+        # A name that comes twice stands for the later one.
+        for position in {names[n]: n for n in sorted(kept)}.values():
+            values[position] = self.engine.tensors.keep(values[position])
+        return values
 
     def _new_state(self) -> dict[str, Any]:
         with self._creating_state:

@@ -25,7 +25,7 @@ from ..schemas.limits import Limits
 from .footprint import Footprint, footprint
 from .guards import Guarded, Verified, is_foreseen, needs_verifying
 from .passes.copies import COPY, input_devices
-from .run import current_run
+from .run import COUNTED_BYTES, current_run
 from .schedule import Schedule, queue_of
 
 Slots = list[Any]
@@ -66,6 +66,8 @@ class Plan:
     """Its running time can't depend on the data."""
     generated: bool
     """It is generated code from end to end."""
+    is_one_call: bool
+    """That code is one step, which takes little memory and makes each output anew."""
     seconds: float = float("inf")
     """What its last run took."""
 
@@ -107,7 +109,13 @@ def bind_plan(
     fetch = table.finish()
     predictable = all(_is_predictable(graph, node) for node in schedule.steps)
     generated = all(node.op == CLUSTER and node.device == HOST for node in schedule.steps)
-    return Plan(tier, bound, table.slots, fetch, needed, predictable, generated)
+    one_call = generated and needed.nbytes < COUNTED_BYTES and _makes_outputs(graph, units, calls)
+    return Plan(tier, bound, table.slots, fetch, needed, predictable, generated, one_call)
+
+
+def _makes_outputs(graph: Graph, units: list[list[_Unit]], calls: Mapping[str, Call]) -> bool:
+    fresh = [getattr(call, "gives_fresh_arrays", False) for call in calls.values()]
+    return fresh == [True] and sorted(units[0][0].outputs) == sorted(graph.outputs)
 
 
 def _units(graph: Graph, lanes: Sequence[Sequence[Node]]) -> list[list[_Unit]]:

@@ -14,9 +14,11 @@ from .ends import graph_ends
 from .engine import Engine
 from .feeds import Feed, find_feeds, find_tensor
 from .lru import Lru
+from .machine import Residence
 from .passes.cut import cut
 from .passes.variables import Saved
 from .program import Program, Setting
+from .shortcuts import Shortcuts
 from .subgraph import Library
 from .variant import Variant
 from .writes import written_variables
@@ -74,6 +76,7 @@ class Wiring:
         self.graph = _with_gradients(graph, query, {**signature.inputs, **signature.outputs})
         self._programs: Lru[Program] = Lru(4)
         self._answers: Lru[Answer] = Lru(_MOST_VARIANTS)
+        self.shortcuts = Shortcuts()
 
     def written_variables(self) -> set[str]:
         graph = cut(self.graph, {feed.ref: Spec(FLOAT32) for feed in self.feeds})
@@ -108,7 +111,9 @@ class Wiring:
             if (dtype := program.written.spec(ref).dtype) in OPAQUE:
                 message = f"output {brief(name)} is a {dtype_name(dtype)}, which can't be returned"
                 raise InvalidArgument(message, ref.node)
-        return Answer(Variant(program, specs), names)
+        keep = set(self.query.keep)
+        kept = frozenset(position for position, name in enumerate(names) if name in keep)
+        return Answer(Variant(program, specs, Residence(self.query.resident, kept)), names)
 
     def _program(self, specs: Sequence[Spec]) -> Program:
         graph = cut(self.graph, {feed.ref: spec for feed, spec in zip(self.feeds, specs)})

@@ -28,16 +28,21 @@ def cluster(graph: Graph, machine: Machine) -> Graph:
         for name in node.dependencies():
             readers[name].append(node.name)
     groups = _connected(graph, keys, _stages(graph, keys, readers))
-    group_of = {node.name: group for group in groups for node in group}
+    group_of = {node.name: index for index, group in enumerate(groups) for node in group}
     fetched = set(graph.roots())
+    leaders: dict[int, list[Node]] = {}
+    alone = []
     for anchor in anchors:
-        following = [group_of.get(name) for name in readers[anchor.name]]
-        group = following[0] if following and anchor.name not in fetched else None
-        if group and all(g is group for g in following) and _can_lead(anchor, group, keys):
-            group.insert(0, anchor)
+        following = {group_of.get(name) for name in readers[anchor.name]}
+        index = following.pop() if len(following) == 1 and anchor.name not in fetched else None
+        if index is not None and _can_lead(anchor, groups[index]):
+            leaders.setdefault(index, []).append(anchor)
         else:
-            groups.append(group := [anchor])
-        group_of[anchor.name] = group
+            alone.append([anchor])
+    led = (
+        part for index, group in enumerate(groups) for part in _led(group, leaders.get(index, []))
+    )
+    groups = [*led, *alone]
     return _contracted(graph, groups) if groups else graph
 
 
@@ -104,11 +109,29 @@ def _connected(graph: Graph, keys: dict[str, Hashable], stages: dict[str, int]) 
     ]
 
 
-def _can_lead(anchor: Node, group: list[Node], keys: dict[str, Hashable]) -> bool:
-    unled = group[0].name in keys
+def _can_lead(anchor: Node, group: list[Node]) -> bool:
     shape = anchor.outputs[0].shape
     elementwise = all(OPS[n.op].primitive and n.outputs[0].shape == shape for n in group)
-    return unled and elementwise and anchor.device == group[0].device
+    return elementwise and anchor.device == group[0].device
+
+
+def _led(group: list[Node], anchors: list[Node]) -> list[list[Node]]:
+    """Each node joins the last anchor that it needs, so a sum of products grows in place."""
+    if len(anchors) <= 1:
+        return [[*anchors, *group]]
+    turns = {anchor.name: turn for turn, anchor in enumerate(anchors)}
+    for node in group:
+        if needed := [turns[name] for name, _ in node.inputs if name in turns]:
+            turns[node.name] = max(needed)
+    # One that needs none joins its first reader.
+    wanted: dict[str, int] = {}
+    for node in reversed(group):
+        turn = turns.setdefault(node.name, wanted.get(node.name, len(anchors) - 1))
+        wanted.update({name: min(turn, wanted.get(name, turn)) for name, _ in node.inputs})
+    parts = [[anchor] for anchor in anchors]
+    for node in group:
+        parts[turns[node.name]].append(node)
+    return parts
 
 
 def _contracted(graph: Graph, groups: list[list[Node]]) -> Graph:

@@ -8,7 +8,7 @@ from ...schemas.dtypes import FLOATS
 from ...schemas.graph import Node
 
 Identity = Callable[..., Sym | None]
-"""(builder, nodes by name, *inputs)"""
+"""(builder, nodes by name, the node, *inputs)"""
 
 
 def _made_by(op: str, x: Sym, nodes: Mapping[str, Node]) -> list[Sym] | None:
@@ -19,7 +19,9 @@ def _made_by(op: str, x: Sym, nodes: Mapping[str, Node]) -> list[Sym] | None:
     return [Sym(x.g, ref, nodes[ref.node].outputs[ref.port]) for ref in node.inputs]
 
 
-def _join_transposes(g: Builder, nodes: Mapping[str, Node], x: Sym, perm: Sym) -> Sym | None:
+def _join_transposes(
+    g: Builder, nodes: Mapping[str, Node], node: Node, x: Sym, perm: Sym
+) -> Sym | None:
     inner = _made_by("Transpose", x, nodes)
     if inner is None or perm.spec.value is None or inner[1].spec.value is None:
         return None
@@ -27,7 +29,9 @@ def _join_transposes(g: Builder, nodes: Mapping[str, Node], x: Sym, perm: Sym) -
     return g.op("Transpose", inner[0], [first[axis] for axis in as_ints(perm.spec.value)])
 
 
-def _join_reshapes(g: Builder, nodes: Mapping[str, Node], x: Sym, shape: Sym) -> Sym | None:
+def _join_reshapes(
+    g: Builder, nodes: Mapping[str, Node], node: Node, x: Sym, shape: Sym
+) -> Sym | None:
     inner = _made_by("Reshape", x, nodes)
     # The inner one must be known to succeed.
     if inner is None or not (inner[0].spec.static and x.spec.static and x.spec.size):
@@ -35,7 +39,9 @@ def _join_reshapes(g: Builder, nodes: Mapping[str, Node], x: Sym, shape: Sym) ->
     return g.op("Reshape", inner[0], shape)
 
 
-def _small_power(g: Builder, nodes: Mapping[str, Node], x: Sym, exponent: Sym) -> Sym | None:
+def _small_power(
+    g: Builder, nodes: Mapping[str, Node], node: Node, x: Sym, exponent: Sym
+) -> Sym | None:
     if x.dtype not in FLOATS or exponent.shape != () or exponent.spec.value is None:
         return None
     match float(exponent.spec.value):
@@ -48,8 +54,29 @@ def _small_power(g: Builder, nodes: Mapping[str, Node], x: Sym, exponent: Sym) -
     return None
 
 
+def _absorb_padding(
+    g: Builder, nodes: Mapping[str, Node], node: Node, x: Sym, *others: Sym
+) -> Sym | None:
+    """Zeros around an image are a convolution's own padding; and a pool's, if it can't see them."""
+    inner, attrs = _made_by("PadV2", x, nodes), node.attrs
+    if inner is None or attrs["padding"] != "VALID" or attrs["data_format"] != "NHWC":
+        return None
+    image, margins, fill = inner[0], inner[1].spec.value, inner[2].spec.value
+    if margins is None or fill is None or fill != 0 or len(margins) != 4 or margins[::3].any():
+        return None
+    if not (image.spec.static and image.spec.size and node.outputs[0].size):
+        return None
+    if node.op == "MaxPool":
+        touches_image = (margins.max(axis=1) < attrs["ksize"]).all()
+        if not touches_image or nodes[image.ref.node].op != "Relu":
+            return None
+    explicit = {"padding": "EXPLICIT", "explicit_paddings": as_ints(margins)}
+    return g.op(node.op, image, *others, **{**attrs, **explicit})
+
+
 IDENTITIES: dict[str, Identity] = {
     "Transpose": _join_transposes,
     "Reshape": _join_reshapes,
     "Pow": _small_power,
+    **dict.fromkeys(["Conv2D", "DepthwiseConv2dNative", "MaxPool"], _absorb_padding),
 }

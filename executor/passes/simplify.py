@@ -139,7 +139,9 @@ class _Sweep:
         g = Builder({}, node)
         results = g.expand(node, specs) if expand else None
         if results is None and identity:
-            equal = identity(g, self._nodes, *[Sym(g, r, s) for r, s in zip(node.inputs, specs)])
+            equal = identity(
+                g, self._nodes, node, *[Sym(g, r, s) for r, s in zip(node.inputs, specs)]
+            )
             results = equal and [equal]
         if results is None:
             return False

@@ -17,12 +17,12 @@ from ...schemas.shapes import NDArray
 from .emitter import Emitter
 from .formula import Expression, Form, Operands
 from .functions import Function
-from .launch import Arguments, Kernel, Launch, microseconds, offset_of, pieces, unravel
+from .launch import Arguments, ByItem, Kernel, Launch, microseconds, offset_of, pieces, unravel
 from .panels import Panels
 from .target import Target
 from .tiles import TILE_ROWS, Tile, TileCall, tile_vectors
 from .vector_math import at_most
-from .views import ALIGNMENT, View
+from .views import ALIGNMENT, Buffer, View, row_major
 
 # Of B, for a task. The next task's share, and rows of A and the output, lie in the cache beside it.
 _WEIGHT_BYTES = 192 << 10
@@ -60,8 +60,10 @@ class _Sizes(NamedTuple):
     a_step: Any
     b_step: Any
     panel_stride: Any
-    looks_ahead: Any
-    """Whether the memory after a task's part of B is what the next task reads."""
+    ahead_step: Any
+    a_ahead_step: Any
+    reread: Any
+    """Whether the tasks of one column of blocks follow one another over the same weights."""
     full_tile: Any
     narrow_tile: Any
     short_tile: Any
@@ -93,11 +95,13 @@ class Blocks(Kernel):
             last_column = at_most(first_column + s.block_columns, s.columns)
             span, term, next_span, next_term = (slabs[2 * slab + i] for i in range(4))
             weights = b + offset_of(f, batch, b_strides) + term * s.b_step
-            share = pieces(last_column - first_column, width) * (next_term - term) * width
-            following, fetched = (
-                weights + first_column // width * s.panel_stride + share,
-                f.variable(0),
+            # The next weights are fetched at an even pace, for memory is slower than this loop.
+            terms, block_panels = next_term - term, pieces(last_column - first_column, width)
+            following = (
+                weights + first_column // width * s.panel_stride + block_panels * terms * width
             )
+            earlier = (s.reread > 0).select(first_row // TILE_ROWS * block_panels, 0)
+            ahead = f.variable(following.address() + earlier * terms * s.ahead_step)
 
             with f.loop(first_row, at_most(first_row + s.block_rows, s.rows), TILE_ROWS) as top:
                 bottom = at_most(top + TILE_ROWS, s.rows)
@@ -118,7 +122,6 @@ class Blocks(Kernel):
                             is_wide.select(s.short_tile, s.corner_tile),
                         )
                     )
-                    unfetched = (s.looks_ahead > 0) & (fetched.get() < share)
                     call = TileCall(
                         a=(a + offset_of(f, batch, a_strides)).address(),
                         row_offsets=(f.pointer(s.row_offsets) + top).address(),
@@ -129,12 +132,12 @@ class Blocks(Kernel):
                         b_step=s.b_step,
                         sums=sums.address(),
                         resume=slab,
-                        ahead=unfetched.select(
-                            (following + fetched.get()).address(), panel.address()
-                        ),
+                        ahead=ahead.get(),
+                        ahead_step=s.ahead_step,
+                        a_ahead_step=left.equals(first_column).select(s.a_ahead_step, 0),
                     )
                     f.call_address(tile, *call)
-                    fetched.add((next_term - term) * line)
+                    ahead.add(terms * s.ahead_step)
                     with f.when(slab.equals(s.slab_count - 1)), f.loop(top, bottom) as row:
                         summed = sums + ((row - top) * pitch - left)
                         operands.row(*batch, row).sweep(
@@ -153,6 +156,12 @@ def multiply(out: Emitter, a: Rows, b: Panels, ending: Expression) -> None:
     # Threads take consecutive tasks, so they divide the outer axis: let that be the larger factor's.
     divisors = (1, row_blocks) if columns > rows else (column_blocks, 1)
     moves_on = column_blocks > 1 or slab_terms < depth or any(b.view.strides[: len(batch)])
+    reread = (columns > rows or column_blocks == 1) and slab_terms == depth
+    tiles = pieces(rows if reread else block_rows, TILE_ROWS)
+    streams = moves_on and b.view.strides[-2] == b.width and tiles > 1
+    ahead_step = pieces(b.width * dtype.itemsize, tiles) if streams else 0
+    end_to_end = a.step == 1 and rows > TILE_ROWS and a.offsets[1] == depth == slab_terms
+    a_ahead_step = TILE_ROWS * dtype.itemsize if end_to_end else 0
     heights = min(rows, TILE_ROWS), rows % TILE_ROWS or TILE_ROWS
     widths = b.width // lanes, pieces(columns % b.width or b.width, lanes)
     sizes = _Sizes(
@@ -162,7 +171,9 @@ def multiply(out: Emitter, a: Rows, b: Panels, ending: Expression) -> None:
             a.step,
             b.view.strides[-2],
             b.view.strides[-3],
-            int(moves_on and b.view.strides[-2] == b.width),
+            ahead_step,
+            a_ahead_step,
+            int(reread),
         ),
         *(Tile(dtype, height, width) for height in heights for width in widths),
     )
@@ -176,8 +187,16 @@ def multiply(out: Emitter, a: Rows, b: Panels, ending: Expression) -> None:
             microseconds(work, ending.nbytes + b.view.size * dtype.itemsize),
             [*sizes, *batch, *factors, *ending.arguments()],
             ending.in_place(),
+            ByItem(math.prod(batch), _read_by_item(a, batch), ending.sole_output),
         )
     )
+
+
+def _read_by_item(a: Rows, batch: Sequence[int]) -> Buffer | None:
+    size = a.view.buffer.nbytes // a.view.dtype.itemsize // math.prod(batch)
+    last = a.offsets[-1] + max(offset + (count - 1) * a.step for offset, count in a.spans)
+    in_order = a.view.strides == tuple(stride * size for stride in row_major(batch))
+    return a.view.buffer if in_order and not a.view.offset and last == size - 1 else None
 
 
 def _block(
@@ -193,6 +212,8 @@ def _block(
     wanted = pieces(_TASKS_A_THREAD * out.threads, batches) if out.threads > 1 else 1
     if b.columns > rows:
         across = max(across, min(panels, pieces(wanted, down)))
+        # Each block of rows would fetch all of a long panel's slabs again.
+        wanted = min(wanted, 2 * out.threads) if slab_terms < depth else wanted
     down = max(down, min(tiles, pieces(wanted, across)))
     across = max(across, min(panels, pieces(wanted, down)))
     return pieces(tiles, down) * TILE_ROWS, pieces(panels, across) * b.width

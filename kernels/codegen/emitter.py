@@ -7,6 +7,7 @@ from .copies import copy
 from .elementwise import fill
 from .formula import Expression
 from .launch import Launch
+from .pages import Stock
 from .target import Target
 from .views import View
 
@@ -18,6 +19,7 @@ class Emitter:
     def __init__(self, target: Target, threads: int) -> None:
         self.target, self.threads = target, threads
         self.launches: list[Launch] = []
+        self.stock = Stock()
         self.extra_bytes = 0
         """The largest buffer that is no tensor of the graph, and so isn't in the plan's budget."""
         self._prepared: dict[Hashable, View] = {}

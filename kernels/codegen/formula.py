@@ -10,7 +10,7 @@ from ..registry import OPS
 from .functions import Function, Pointer
 from .launch import Argument, Arguments, offset_of
 from .values import Type, Value
-from .views import View
+from .views import Buffer, View
 
 Access = Literal["dense", "repeated", "strided"]
 """How an operand lies along the last axis."""
@@ -108,6 +108,12 @@ class Expression(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(min(v.buffer.nbytes, v.size * v.dtype.itemsize) for v in self.operands)
+
+    @property
+    def sole_output(self) -> Buffer | None:
+        """The buffer that it fills in order, if it writes nothing else."""
+        first, *others = self.outputs
+        return first.buffer if first.is_whole and not others else None
 
     def arguments(self) -> list[Argument]:
         return [argument for view in self.operands for argument in (view, *view.strides)]

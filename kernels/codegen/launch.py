@@ -13,12 +13,14 @@ from ...schemas.dtypes import DType
 from .functions import Function, Pointer
 from .target import Target
 from .values import Value
-from .views import View
+from .views import Buffer, View
 
 T = TypeVar("T")
 
 SCRATCH_BYTES = 1 << 19
 """What each thread has to itself during a task."""
+CHAIN_BYTES = 5 << 19
+"""More of the same, which follows it, for what the links of a chain hand on."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,15 @@ Argument: TypeAlias = int | View | Kernel
 """A view is passed as the address of its first element, and a kernel as that of its code."""
 
 
+class ByItem(NamedTuple):
+    """The tasks fall evenly into `items`, in order, and so do these buffers."""
+
+    items: int
+    read: Buffer | None
+    written: Buffer | None
+    """Only if nothing else is written."""
+
+
 class Launch(NamedTuple):
     kernel: Kernel
     tasks: int
@@ -43,6 +54,7 @@ class Launch(NamedTuple):
     arguments: Sequence[Argument]
     in_place: Sequence[tuple[View, View]] = ()
     """Pairs of an input and an output that may be the same memory."""
+    by_item: ByItem | None = None
 
 
 class Arguments:

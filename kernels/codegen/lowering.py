@@ -13,7 +13,8 @@ from ..context import checkpoint
 from ..costs import flops
 from ..region import Region
 from ..rules import as_ints
-from . import convolutions, products, reductions, rows, stencils  # noqa: F401
+from . import convolutions, gathers, products, reductions, rows, stencils  # noqa: F401
+from .chains import chained
 from .elementwise import elementwise
 from .emitter import Emitter
 from .formula import LEAD, LITERAL, LOAD, Expression, Formula, Term
@@ -66,7 +67,9 @@ def lower(run: Region, out: Emitter) -> Lowered:
         else:
             made = lowering.lower(out, first, read, partial(tensors.place, Ref(first.name)))
             tensors.views.update((Ref(first.name, port), view) for port, view in enumerate(made))
-    return Lowered(inputs, [_whole(out, tensors.views[ref]) for ref in outputs])
+    results = [_whole(out, tensors.views[ref]) for ref in outputs]
+    out.launches = chained(out.launches, {view.buffer for view in results}, out.threads)
+    return Lowered(inputs, results)
 
 
 def _whole(out: Emitter, view: View) -> View:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -16,19 +17,23 @@ from ..registry import OPS
 from .arena import lay_out, views_of
 from .emitter import Emitter
 from .interpreter import Interpreter
-from .launch import SCRATCH_BYTES, Argument, Kernel, pieces
+from .launch import CHAIN_BYTES, SCRATCH_BYTES, Argument, Kernel, pieces
 from .library import Code, load
 from .lowering import Lowered, lower
+from .pages import Recycler
 from .target import host_target
 from .team import KERNELS, borrow_arena, return_arena, team
-from .views import ALIGNMENT, View, address_of, aligned_empty
+from .views import ALIGNMENT, View, address_of
 
 # Cancellation and deadlines are seen between native calls of about this length.
 _SEGMENT_US = 20_000
-# A shorter run isn't worth waking a thread for, nor a shorter launch worth telling one about.
-_LEAST_SHARED_RUN_US, _LEAST_SHARED_LAUNCH_US = 40, 2.5
+# A shorter run is over before a sleeping thread could join it. It is still shared if it comes right
+# after another, as in a loop, since the threads are then awake for the next.
+_WORTH_WAKING_US, _RIGHT_AFTER_SECONDS = 300, 20e-6
+_LEAST_SHARED_LAUNCH_US = 2.5
 _LEAST_CHUNK_US, _MOST_CHUNKS_A_THREAD = 1, 16
-_LEAST_ALIGNED_BYTES = 1 << 16
+_LEAST_RECYCLED_BYTES = 1 << 17
+_recycler = Recycler(most_bytes=128 << 20)
 
 
 def compile_runs(runs: Sequence[Region], threads: int, vector_bits: int | None) -> list[Call]:
@@ -66,11 +71,14 @@ class NativeRun:
         for view in ends.outputs:
             if view.buffer not in arrays:
                 arrays[view.buffer] = 1 + len(arrays)
-                large = view.buffer.nbytes >= _LEAST_ALIGNED_BYTES
+                large = view.buffer.nbytes >= _LEAST_RECYCLED_BYTES
                 self._allocations.append(
-                    (aligned_empty if large else np.empty, view.shape, view.dtype)
+                    (_recycler.empty if large else np.empty, view.shape, view.dtype)
                 )
         self._results = [(arrays[view.buffer], view.shape) for view in ends.outputs]
+        self.gives_fresh_arrays = len(self._allocations) == len(ends.outputs)
+        """No output shares memory with an input or another output."""
+        self._wakes = sum(launch.microseconds for launch in out.launches) >= _WORTH_WAKING_US
         offsets, size = lay_out(out.launches, arrays)
         self._places = {buffer: (1, offset) for buffer, offset in offsets.items()}
         self._places |= {buffer: (1 + position, 0) for buffer, position in arrays.items()}
@@ -80,7 +88,7 @@ class NativeRun:
         most_arguments = max((len(launch.arguments) for launch in out.launches), default=0)
         addresses_at, arguments_at = size, size + _whole_lines(len(arrays) + 2)
         scratch_at = arguments_at + _whole_lines(most_arguments)
-        self._arena_bytes = scratch_at + SCRATCH_BYTES
+        self._arena_bytes = scratch_at + SCRATCH_BYTES + CHAIN_BYTES
         rooms = [addresses_at, arguments_at, scratch_at]
         self._tables = [
             np.array([self._team.address, 1 + len(arrays), len(rows), *rooms, *chain(*rows)], INT64)
@@ -89,28 +97,39 @@ class NativeRun:
         self._addresses = list(map(address_of, self._tables))
 
     def __call__(self, *inputs: NDArray) -> Any:
-        given = list(map(np.ascontiguousarray, inputs))
-        if [x.nbytes for x in given] != self._input_sizes:
-            raise Error("generated code was given a tensor of another size than was planned")
-        if self._extra_bytes:
+        """Plain loops: for a small model, this function takes as long as the kernels."""
+        if self._extra_bytes > _LEAST_RECYCLED_BYTES:
             current.run.check_memory(self._extra_bytes)
-        arena = borrow_arena(self._arena_bytes)
-        arrays = (arena, *given, *[make(shape, dtype) for make, shape, dtype in self._allocations])
+        team, arrays = self._team, [borrow_arena(self._arena_bytes)]
         try:
-            for position, table in enumerate(self._addresses):
-                if position:
+            for x, nbytes in zip(inputs, self._input_sizes):
+                if x.nbytes != nbytes:
+                    raise Error("generated code got a tensor of another size than was planned")
+                arrays.append(np.ascontiguousarray(x))
+            for make, shape, dtype in self._allocations:
+                arrays.append(make(shape, dtype))
+            shared = self._wakes or perf_counter() - team.last_active < _RIGHT_AFTER_SECONDS
+            for table in self._addresses:
+                if team.run(table, tuple(arrays), shared):
+                    return self._on_numpy(inputs)
+                if self._wakes:
                     checkpoint()
-                if self._team.run(table, arrays):
-                    return Interpreter(self._region)(*inputs)
         finally:
-            return_arena(arena)
-        results = [arrays[position].reshape(shape) for position, shape in self._results]
+            return_arena(arrays[0])
+        team.last_active = perf_counter()
+        if self.gives_fresh_arrays:
+            results = arrays[1 + len(inputs) :]
+        else:
+            results = [arrays[position].reshape(shape) for position, shape in self._results]
         return results[0] if len(results) == 1 else results
+
+    def _on_numpy(self, inputs: Sequence[NDArray]) -> Any:
+        results = Interpreter(self._region)(*inputs)
+        return np.array(results) if len(self._results) == 1 else list(map(np.array, results))
 
     def _segments(self, out: Emitter) -> Iterator[list[list[int]]]:
         """The rows of each native call's table."""
-        total = sum(launch.microseconds for launch in out.launches)
-        threads = out.threads if total >= _LEAST_SHARED_RUN_US else 1
+        threads = out.threads
         rows: list[list[int]] = []
         elapsed = 0.0
         for launch in out.launches:

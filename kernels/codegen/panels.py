@@ -12,7 +12,7 @@ from .elementwise import fill
 from .emitter import Emitter
 from .launch import pieces
 from .tiles import tile_vectors
-from .views import Buffer, View, address_of, aligned_empty, row_major
+from .views import Buffer, View, address_of, row_major
 
 # Packing pays only if enough rows then read the panels.
 _MOST_ROWS_UNPACKED = 24
@@ -42,7 +42,7 @@ def panels(out: Emitter, b: View, rows: int) -> Panels:
     *batch, depth, columns = b.shape
     width = panel_width(out, b, columns)
     if b.buffer.constant is not None:
-        return Panels(derived(b, width, lambda value: packed(value, width)), columns)
+        return Panels(derived(b, width, lambda value: packed(out, value, width)), columns)
     small = (
         rows <= _MOST_ROWS_UNPACKED or depth * columns * b.dtype.itemsize <= _MOST_BYTES_UNPACKED
     )
@@ -69,9 +69,9 @@ def _pack_each_run(out: Emitter, b: View, width: int) -> View:
     return result
 
 
-def packed(b: NDArray, width: int) -> NDArray:
+def packed(out: Emitter, b: NDArray, width: int) -> NDArray:
     *batch, depth, columns = b.shape
-    result = aligned_empty([*batch, pieces(columns, width), depth, width], b.dtype)
+    result = out.stock.empty([*batch, pieces(columns, width), depth, width], b.dtype)
     result[..., -1, :, :] = 0
     for panel, left in enumerate(range(0, columns, width)):
         result[..., panel, :, : columns - left] = b[..., left : left + width]

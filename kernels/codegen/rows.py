@@ -12,7 +12,16 @@ from .elementwise import unrolling
 from .emitter import Emitter
 from .formula import Expression, Form, Lead, Operands
 from .functions import Function, Pointer
-from .launch import SCRATCH_BYTES, Arguments, Kernel, Launch, microseconds, offset_of, unravel
+from .launch import (
+    SCRATCH_BYTES,
+    Arguments,
+    ByItem,
+    Kernel,
+    Launch,
+    microseconds,
+    offset_of,
+    unravel,
+)
 from .lowerings import lowers
 from .target import Target
 from .values import FLOATS, Type, Value
@@ -103,12 +112,14 @@ def row_wise(out: Emitter, node: Node, inputs: Sequence[View], ending: Expressio
     source = out.with_dense_rows(inputs[0])
     shape = (*coalesced(source.shape[:-1], [source, *ending.operands], 1), source.shape[-1])
     source, ending = source.as_shape(*shape), ending.mapped(lambda view: view.as_shape(*shape))
+    rows = math.prod(shape[:-1])
     out.launch(
         Launch(
             RowWise(node.op, source.dtype, node.attrs.get("epsilon", 0), ending.form),
-            math.prod(shape[:-1]),
-            microseconds(4 * (16 + ending.flops) * math.prod(shape[:-1]) * (shape[-1] + 32)),
+            rows,
+            microseconds(4 * (16 + ending.flops) * rows * (shape[-1] + 32)),
             [*shape, source, *source.strides, *ending.arguments()],
             [*ending.in_place(), *((source, output) for output in ending.outputs)],
+            ByItem(rows, source.buffer if source.is_whole else None, ending.sole_output),
         )
     )

@@ -42,7 +42,7 @@ TUPLE_ITEMS, ARRAY_DATA = tuple.__basicsize__ // 8, object.__basicsize__ // 8
 
 @dataclass(frozen=True)
 class Runner(Kernel):
-    """(table, arrays): runs launches until one gives up, and returns whether one did.
+    """(table, arrays, whether to share): runs launches until one gives up, and returns whether one did.
 
     `arrays` is a Python tuple whose first array is the arena. The table is: the team, the number
     of arrays, the number of launches, and the arena's offsets of room for the arrays' addresses, for
@@ -50,7 +50,7 @@ class Runner(Kernel):
     thread), the number of arguments, and for each an array's number plus one, or 0, and an offset.
     """
 
-    parameters: ClassVar[int] = 2
+    parameters: ClassVar[int] = 3
 
     def emit(self, f: Function, target: Target) -> None:
         table, arrays = f.pointer(f.parameters[0]), f.pointer(f.parameters[1]) + TUPLE_ITEMS
@@ -70,7 +70,7 @@ class Runner(Kernel):
             position.add(5 + 2 * count)
             # Each other run that is under way takes up a core.
             hands = f.variable(1)
-            with f.when(grain > 0):
+            with f.when((grain > 0) & (f.parameters[2] > 0)):
                 free = team[Word.THREADS] + 1 - (team + Word.RUNNING).atomic_load()
                 with f.when(free > 1), f.when((team + Word.BUSY).compare_and_swap(0, 1)):
                     hands.set(free)

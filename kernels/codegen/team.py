@@ -8,11 +8,12 @@ from functools import cache
 
 import numpy as np
 
-from ...schemas.dtypes import INT64, UINT8
+from ...schemas.dtypes import INT64
 from ...schemas.errors import Error
 from ...schemas.shapes import NDArray
-from .launch import SCRATCH_BYTES
+from .launch import CHAIN_BYTES, SCRATCH_BYTES
 from .library import load
+from .pages import mapped
 from .sharing import ARRAY_DATA, LINE, TUPLE_ITEMS, Runner, Word, Worker
 from .target import Target
 from .views import address_of, aligned_empty
@@ -29,12 +30,13 @@ class Team:
         self._code = load(KERNELS, target)
         runner, worker = (self._code[kernel].address for kernel in KERNELS)
         word = ctypes.c_void_p
-        self.run: Callable[[int, tuple[NDArray, ...]], int] = ctypes.CFUNCTYPE(
-            ctypes.c_int64, word, ctypes.py_object
+        self.run: Callable[[int, tuple[NDArray, ...], bool], int] = ctypes.CFUNCTYPE(
+            ctypes.c_int64, word, ctypes.py_object, word
         )(runner)
         self._work = ctypes.CFUNCTYPE(ctypes.c_int64, word, word, word)(worker)
         self._block = aligned_empty([Word.RANGES + threads * LINE], INT64)
         self.address, self._threads = address_of(self._block), threads
+        self.last_active = 0.0
         self._start()
         os.register_at_fork(after_in_child=self._start)
 
@@ -51,7 +53,7 @@ class Team:
             ).start()
 
     def _serve(self, number: int) -> None:
-        scratch = aligned_empty([SCRATCH_BYTES], UINT8)
+        scratch = mapped(SCRATCH_BYTES + CHAIN_BYTES)
         self._work(self.address, number, address_of(scratch))
 
 
@@ -64,8 +66,8 @@ def borrow_arena(nbytes: int) -> NDArray:
     try:
         arena = _idle_arenas.pop()
     except IndexError:
-        return aligned_empty([nbytes], UINT8)
-    return arena if len(arena) >= nbytes else aligned_empty([nbytes], UINT8)
+        return mapped(nbytes)
+    return arena if len(arena) >= nbytes else mapped(nbytes)
 
 
 def return_arena(arena: NDArray) -> None:

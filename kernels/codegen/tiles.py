@@ -37,7 +37,10 @@ class TileCall(NamedTuple):
     resume: Any
     """Whether `sums` holds the earlier terms already."""
     ahead: Any
-    """Memory to fetch meanwhile, a cache line for each term: the weights that come next."""
+    ahead_step: Any
+    """Memory to fetch meanwhile, and how many bytes of it for each term: the next weights."""
+    a_ahead_step: Any
+    """The same for what follows the tile's last row of A."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Tile(Kernel):
 
     def emit(self, f: Function, target: Target) -> None:
         call, dtype, lanes = TileCall(*f.parameters), self.dtype, target.lanes(self.dtype)
-        a, b, sums, ahead = (f.pointer(p, dtype) for p in (call.a, call.b, call.sums, call.ahead))
+        a, b, sums = (f.pointer(address, dtype) for address in (call.a, call.b, call.sums))
         rows = [a + f.pointer(call.row_offsets)[row] for row in range(self.rows)]
         zero = f.constant(Type(dtype, lanes), 0)
         tile = {(r, v): f.variable(zero) for r in range(self.rows) for v in range(self.vectors)}
@@ -59,10 +62,13 @@ class Tile(Kernel):
             for key, total in tile.items():
                 total.set(places[key].load(lanes))
         term, spans = f.variable(0), f.pointer(call.spans)
+        following = (rows[-1] + spans[1]).address()
         with f.loop(0, call.span_count) as span:
             offset, count = spans[2 * span], spans[2 * span + 1]
             with f.loop(0, count) as k:
-                (ahead + term.get() * (ALIGNMENT // dtype.itemsize)).prefetch(level=2)
+                for line in (0, ALIGNMENT):
+                    f.pointer(call.ahead + term.get() * call.ahead_step + line).prefetch(level=2)
+                f.pointer(following + term.get() * call.a_ahead_step).prefetch(level=2)
                 weights = b + term.get() * call.b_step
                 vectors = [(weights + v * lanes).load(lanes) for v in range(self.vectors)]
                 for r, row in enumerate(rows):

@@ -1,4 +1,4 @@
-"""3×3 convolutions by Winograd's method: a square of outputs from far fewer multiplications.
+"""3x3 convolutions by Winograd's method: a square of outputs from far fewer multiplications.
 
 Each patch of the image is evaluated at a few points, as the weights were beforehand; there the
 convolution is one product over the channels for each point; and the results are interpolated back.
@@ -161,7 +161,7 @@ def convolve(
     def evaluated(value: NDArray) -> NDArray:
         matrix = _matrices(side)[1]
         both_axes = np.kron(matrix, matrix).astype(FLOAT32)
-        return packed((both_axes @ value.reshape(9, -1)).reshape(points, depth, made), width)
+        return packed(out, (both_axes @ value.reshape(9, -1)).reshape(points, depth, made), width)
 
     factor = Panels(derived(weights, (side, width), evaluated), made)
     image, zeros = out.with_dense_rows(image), View.of(np.zeros(depth, FLOAT32))
