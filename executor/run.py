@@ -7,13 +7,16 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..kernels.context import RunContext, current
 from ..kernels.definition import Array
 from ..schemas.errors import DeadlineExceeded, Error
 from ..schemas.requests import Tier
 from .memory import Budget
+
+if TYPE_CHECKING:
+    from .plan import Plan
 
 T = TypeVar("T")
 
@@ -54,6 +57,11 @@ class Run(RunContext):
             current.run = outer
             while self._held:
                 self.release(next(iter(self._held.copy()), None))
+
+    def observe(self, plan: "Plan") -> "Plan":
+        """For a request that asks for a trace. Returns the plan to run."""
+        self.trace = []
+        return plan
 
     def backdate(self, started: float) -> None:
         """Count the time since `started` against the deadline, as time in the queue."""

@@ -56,6 +56,8 @@ class Graph:
         self._scope: Device | None = None
         self._nodes: dict[str, dict[str, Any]] = {}
         self._specs: dict[Ref, Spec] = {}
+        self._revision = object()
+        """New with each node, so that a client knows when to upload the graph again."""
 
     def placeholder(
         self, name: str, dtype: Any, shape: Sequence[int | None] | None = None
@@ -100,6 +102,7 @@ class Graph:
             "colocate": [x._ref.node for x in colocate],
         }
         self._nodes[name] = {key: value for key, value in node.items() if value or value == 0}
+        self._revision = object()
         outputs = _inferred(op, [self._specs.get(x._ref) for x in tensors], attrs) or ()
         self._specs.update((Ref(name, port), spec) for port, spec in enumerate(outputs))
         return Tensor(self, Ref(name))

@@ -9,6 +9,7 @@ from .dtypes import parse_dtype
 from .errors import Error, InvalidArgument, at_node, brief, suggestion
 from .graph import CostHint, Graph, Named, Node, Ref, index_nodes
 from .limits import Limits
+from .long_json import LongList
 from .tensor_codec import decode_tensor
 
 _NODE_FIELDS = frozenset({"name", "op", "inputs", "attrs", "device", "cost", "colocate"})
@@ -45,6 +46,8 @@ def read_object(
 
 
 def read_names(value: Any, what: str) -> tuple[str, ...]:
+    if type(value) is LongList:
+        value = list(value)
     if not isinstance(value, list | tuple) or not all(isinstance(n, _NAMES) for n in value):
         raise InvalidArgument(f"expected {what} to be a list of names, got {brief(value)}")
     return tuple(map(str, value))

@@ -37,7 +37,7 @@ def as_utf8(data: bytes) -> bytes:
 def loads(data: bytes, limits: Limits, checkpoint: Callable[[], None] = lambda: None) -> Any:
     """Parse JSON, in which bare `NaN` and `Infinity` are allowed.
 
-    In a long text, long arrays of numbers come as LongLists, and `checkpoint` is called often.
+    In a long text, long arrays of plain values come as LongLists, and `checkpoint` is called often.
     """
     data = as_utf8(data)
     if len(data) > _LONG_BYTES:

@@ -2,7 +2,7 @@
 
 A parser holds the GIL for the whole of a call, seconds for 100 MB, and turns each number into an
 object of 32 bytes. So each call here gets only the items that fit in one window. A long array of
-numbers is not parsed at all until its dtype is known.
+plain values is not parsed at all until its dtype is known.
 """
 
 import re
@@ -22,13 +22,14 @@ DEPTH_STEP[list(b"[{")], DEPTH_STEP[list(b"]}")] = 1, -1
 _IS_MARK = bytes(byte in b'[]{}",' for byte in range(256))
 _SPACE = re.compile(rb"[ \t\r\n]{0,65536}")
 _SCALAR = re.compile(rb"[-+.\w]{0,5000}")
-_NUMBERS = re.compile(rb'[\[\s]{0,65536}(-?\d|true|false|"?(NaN|-?Infinity))')
+_PLAIN_VALUES = re.compile(rb'[\[\s]{0,65536}[-\dtfNI"]')
+_PLAIN_TEXT = bytes(set(range(32, 127)) - set(b'"\\'))
 _CLOSERS = {b"[": b"]", b"{": b"}"}
 _OBJECT_BYTES = 80
 
 
 class LongList:
-    """An array of numbers, or of arrays of them, that is still text."""
+    """An array of numbers or strings, or of arrays of them, that is still text."""
 
     def __init__(self, parse: Parse) -> None:
         self._parse = parse
@@ -46,7 +47,7 @@ class LongList:
         return (item for piece in self.pieces() for item in piece)
 
     def __repr__(self) -> str:
-        return "a long list of numbers"
+        return "a long list"
 
 
 class Reader:
@@ -68,6 +69,9 @@ class Reader:
             return self._container(first, depth + 1)
         if first == b'"':
             self._at = self._end_of_string()
+            if self._is_plain_text(start + 1, self._at - 1):
+                # Base64 is, and this is several times quicker than the parser.
+                return str(memoryview(self._data)[start + 1 : self._at - 1], "ascii")
         else:
             self._at = _end(_SCALAR, self._data, start)
         return self._parsed(self._data[start : self._at], start)
@@ -75,7 +79,7 @@ class Reader:
     def _container(self, opener: bytes, depth: int) -> Any:
         closer = _CLOSERS[opener]
         items: Any = {} if opener == b"{" else []
-        if opener == b"[" and _NUMBERS.match(self._data, self._at):
+        if opener == b"[" and _PLAIN_VALUES.match(self._data, self._at):
             items = LongList(self._parse)
         self._at += 1
         if self._peek() == closer:
@@ -143,6 +147,10 @@ class Reader:
             # A backslash at the very end goes with the next window.
             at += max(len(window.removesuffix(b"\\")), 1)
         raise self._unexpected("a string that ends")
+
+    def _is_plain_text(self, start: int, end: int) -> bool:
+        windows = (self._data[at : min(at + WINDOW, end)] for at in range(start, end, WINDOW))
+        return not any(window.translate(None, _PLAIN_TEXT) for window in windows)
 
     def _peek(self) -> bytes:
         """The next byte that isn't white space."""

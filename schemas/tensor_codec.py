@@ -25,11 +25,11 @@ from .dtypes import (
 from .errors import InvalidArgument, brief, suggestion
 from .limits import Limits
 from .shapes import NDArray, check_rank, show_shape
-from .tensor_values import decode_base64, from_nested, to_array
+from .tensor_values import convert, decode_base64, from_nested, to_array
 
 Encoding = Literal["json", "b64", "binary"]
 
-_FIELDS = ("dtype", "shape", "data", "b64", "offset", "nbytes")
+_FIELDS = ("dtype", "shape", "data", "b64", "offset", "nbytes", "cast")
 _LENGTH = struct.Struct("<I")
 # The one float32 whose shortest decimal comes back as its neighbour when read through float64.
 _DOUBLE_ROUNDED = np.uint32(0x15AE43FD).view(FLOAT32)
@@ -46,6 +46,11 @@ def decode_tensor(
     """Read any form. `dtype` applies where the value names none; `tail` follows the JSON."""
     if not is_described(value):
         return to_array(value, dtype)
+    if value.get("cast") is True:
+        array = decode_tensor({**value, "cast": False}, dtype, tail)
+        return array if dtype is None else convert(array, dtype)
+    if value.get("cast", False) is not False:
+        raise InvalidArgument(f"expected 'cast' to be true or false, got {brief(value['cast'])}")
     for name in value:
         if name not in _FIELDS:
             raise InvalidArgument(f"a tensor has no field {brief(name)}{suggestion(name, _FIELDS)}")

@@ -8,6 +8,7 @@ from ..schemas.requests import Placement, Tier
 from ..schemas.tensor_codec import Encoding
 
 Cost = float | dict[Literal["cpu", "gpu"], float]
+JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Shape = list[int | None] | None
 
 
@@ -36,6 +37,19 @@ class Tensor(Sent):
     b64: str | None = about("The values' little-endian bytes")
     offset: int | None = about("In the binary form: where its bytes start, after the JSON")
     nbytes: int | None = None
+    cast: bool = about("Convert it to the dtype that the graph wants, as a bare list is", False)
+
+
+class Handle(Sent):
+    """A tensor that the server keeps."""
+
+    handle: str
+    dtype: str | None = None
+    shape: list[int] | None = None
+    device: str | None = None
+
+
+Input = Tensor | Handle | list[Any] | float | str | bool
 
 
 class Node(Sent):
@@ -101,7 +115,7 @@ class RunRequest(ContextRequest):
     version: int | str | None = about("Of the model")
     context: str | None = about("From POST /v1/contexts")
     signature: str | None = about("Of a SavedModel")
-    inputs: dict[str, Tensor | list[Any] | float | str | bool] = about("By tensor name", {})
+    inputs: dict[str, Input] = about("By tensor name", {})
     outputs: list[str] | None = about("By default the signature's, else the graph's ends")
     targets: list[str] = about("Nodes to run for their effect", [])
     gradients: Gradients | None = None
@@ -123,7 +137,7 @@ class Fallback(Returned):
 
 
 class RunReply(Returned):
-    outputs: dict[str, Tensor]
+    outputs: dict[str, Tensor | Handle]
     gradients: dict[str, Tensor] | None = None
     fallbacks: list[Fallback]
     tier: str
@@ -174,6 +188,17 @@ class GraphReply(Signature):
 class ContextReply(Returned):
     id: str
     idle_seconds: float = Field(description="It ends after this long without a run")
+
+
+class JobReply(Returned):
+    id: str
+    state: JobState
+    progress: float = Field(description="From 0 to 1: the share of its plan's steps that are done")
+    created: str
+    started: str | None
+    finished: str | None
+    result: RunReply | None = None
+    error: Failure | None = None
 
 
 class Listing(Returned):

@@ -136,7 +136,7 @@ class Call:
         return data, message.get("more_body", False)
 
     async def _in_time(self, transfer: Awaitable[T]) -> T:
-        """Waiting adds up until enough bytes make up for it, so a trickle stalls as a pause does."""
+        """Waits add up until bytes make up for them, so a trickle stalls as a pause does."""
         seconds, began = self.service.settings.max_stall_seconds, perf_counter()
         try:
             async with asyncio.timeout(seconds - self._lag):

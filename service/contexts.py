@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections import OrderedDict
+from collections.abc import Set
 
 from ..executor.instance import Instance
 from ..schemas.errors import NotFound, ResourceExhausted, brief
@@ -32,6 +33,10 @@ class Contexts:
         instance = self.close(context_id)
         self._open[context_id] = instance, time.monotonic()
         return instance
+
+    def renew(self, context_ids: Set[str]) -> None:
+        for context_id in context_ids & self._open.keys():
+            self._open[context_id] = self._open.pop(context_id)[0], time.monotonic()
 
     def close(self, context_id: str) -> Instance:
         self.expire()

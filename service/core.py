@@ -12,6 +12,7 @@ from .admission import Admission
 from .contexts import Contexts
 from .data_folder import DataFolder
 from .graphs import Graphs
+from .jobs import Jobs
 from .metrics import Metrics
 from .planners import Planners
 from .settings import Settings
@@ -30,18 +31,21 @@ class Service:
         self.planners = Planners(self.engine, settings)
         self.graphs = Graphs(self)
         self.contexts = Contexts(settings)
+        self.jobs = Jobs(self)
         self._encoders = ThreadPoolExecutor(self.engine.threads, "flowlane-encoder")
         self._declare_gauges()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """The app's lifespan."""
-        housekeeping = asyncio.create_task(self._keep_house())
+        chores = [asyncio.create_task(self._keep_house())]
+        chores.append(asyncio.create_task(self.jobs.runner.work()))
         try:
             yield
         finally:
-            housekeeping.cancel()
-            await asyncio.wait([housekeeping])
+            for chore in chores:
+                chore.cancel()
+            await asyncio.wait(chores)
             self._encoders.shutdown(wait=False, cancel_futures=True)
             self.engine.pool.shutdown(wait=False, cancel_futures=True)
             self.folder.close()
@@ -53,7 +57,7 @@ class Service:
     async def drain(self) -> None:
         """Take no more work, and return when what was taken is done."""
         self.admission.draining = True
-        while self.admission.requests:
+        while self.admission.requests or len(self.jobs.runner):
             await asyncio.sleep(0.02)
 
     async def compute(self, work: Callable[[], T]) -> T:
@@ -67,7 +71,9 @@ class Service:
     async def _keep_house(self) -> None:
         while True:
             await asyncio.sleep(1)
+            self.contexts.renew(self.jobs.contexts_in_use)
             self.contexts.expire()
+            self.engine.tensors.expire()
 
     def _declare_gauges(self) -> None:
         gauge, engine, admission = self.metrics.gauge, self.engine, self.admission
@@ -77,4 +83,5 @@ class Service:
         gauge("memory_limit_bytes", "The budget for that.", lambda: self.limits.max_memory_bytes)
         gauge("body_bytes", "Large request bodies in memory.", lambda: admission.body_bytes)
         gauge("cached_graphs", "Graphs in memory with their plans.", self.planners.__len__)
+        gauge("kept_tensors", "Tensors kept between runs.", engine.tensors.__len__)
         gauge("contexts", "Open contexts.", self.contexts.__len__)

@@ -3,6 +3,7 @@
 import base64
 from typing import Any
 
+from ..executor.kept import KeptTensor
 from ..kernels.context import checkpoint
 from ..schemas import json_text
 from ..schemas.dtypes import dtype_name
@@ -20,7 +21,7 @@ _JSON_BYTES_EACH = 12
 
 
 def parse(body: Body, limits: Limits) -> Any:
-    """The body's JSON. A long array of numbers comes as a LongList, which `to_array` reads."""
+    """The body's JSON. A long array of values comes as a LongList, which `to_array` reads."""
     text = body.text
     if not text:
         raise InvalidArgument("expected a JSON body, got none")
@@ -29,6 +30,8 @@ def parse(body: Body, limits: Limits) -> Any:
 
 def wire_tensor(array: NDArray, encoding: Encoding, tail: Tail) -> dict[str, Any]:
     """`encode_tensor`, for `json_reply` or `binary_reply`."""
+    if isinstance(array, KeptTensor):
+        return dict(array)
     if array.size <= _ELEMENTS_AT_ONCE or encoding == "binary":
         return encode_tensor(array, encoding, tail)
     head = {"dtype": dtype_name(array.dtype), "shape": array.shape}
@@ -50,6 +53,8 @@ def check_reply_size(result: Result, encoding: Encoding, limits: Limits) -> None
     """Text is larger than its tensor, and a tensor of strings may hold one string many times."""
     size = 0
     for array in (*map(result.__getitem__, result), *result.gradients.values()):
+        if isinstance(array, KeptTensor):
+            continue
         if array.dtype.hasobject:
             size += sum(len(item) + 4 for item in array.flat)
         elif encoding != "binary":

@@ -26,8 +26,9 @@ _FIELDS = frozenset({*SOURCES, "version", "inputs", "options", *QUERY_FIELDS})
 class NativeCodec:
     source: str
     """Which of SOURCES the request has."""
+    name: str
+    """Its value, unless it is a graph."""
     _inline: Planner
-    _name: str
     _version: Any
     _encoding: Encoding
 
@@ -69,23 +70,23 @@ class NativeCodec:
         if self.source == "graph":
             self._inline = self._service.planners.inline(value, body.tail)
         elif isinstance(value, str):
-            self._name = value
+            self.name = value
         else:
             raise InvalidArgument(f"expected '{self.source}' to be text, got {brief(value)}")
         return fields
 
     async def runner(self) -> Runner:
         if self.source == "model":
-            raise NotFound(f"there is no model {brief(self._name)}: the server has no repository")
+            raise NotFound(f"there is no model {brief(self.name)}: the server has no repository")
         if self.source == "context":
-            return self._service.contexts.find(self._name)
+            return self._service.contexts.find(self.name)
         return await self.fresh_instance()
 
     async def fresh_instance(self) -> Instance:
         """Of an inline or a registered graph."""
         if self.source == "graph":
             return Instance(self._inline)
-        return Instance(await self._service.graphs.planner(self._name))
+        return Instance(await self._service.graphs.planner(self.name))
 
     def encode(self, result: Result) -> Reply:
         encoding, tail = self._encoding, Tail()

@@ -30,6 +30,12 @@ def run(
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a trace that Perfetto can open.")
     ] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Run it on this server.")
+    ] = None,
+    api_key: Annotated[
+        str | None, typer.Option(metavar="KEY", envvar="FLOWLANE_API_KEY", help="For that server.")
+    ] = None,
     plugins: arguments.Plugins = None,
     as_json: arguments.AsJson = False,
 ) -> None:
@@ -39,7 +45,12 @@ def run(
         file, inputs, tags, outputs=outputs, signature=signature, trace=trace is not None
     )
     encoding: Encoding = "b64" if question.fields.pop("encoding", None) == "b64" else "json"
-    result = question.model().run(question.inputs, **question.fields)
+    # Nothing can be kept past the end of this process.
+    question.fields.pop("keep", None)
+    if url is None:
+        result = question.model().run(question.inputs, **question.fields)
+    else:
+        result = _run_remotely(question, url, api_key)
     if trace is not None:
         trace.write_bytes(json_text.dumps({"traceEvents": result.trace}))
     if save is not None:
@@ -53,6 +64,16 @@ def run(
             print(np.array2string(array, separator=", "))
     for fallback in result.fallbacks:
         print(fallback_note(fallback), file=sys.stderr)
+
+
+def _run_remotely(question: arguments.Question, url: str, api_key: str | None) -> Result:
+    from ..client.clients import Client
+
+    with Client(url, api_key=api_key) as client:
+        source: Any = question.source
+        if source is not None and question.tags:
+            source = client.register(source, tags=question.tags)["id"]
+        return client.run(source, question.inputs, **question.fields)
 
 
 def _tensors(result: Result) -> dict[str, NDArray]:

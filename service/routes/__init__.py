@@ -1,5 +1,6 @@
 """The routes, a group to a module. The first that matches a request takes it."""
 
-from . import contexts, graphs, runs, server
+from . import contexts, graphs, jobs, runs, server, tensors
 
-ROUTES = [route for group in (runs, graphs, contexts, server) for route in group.routes]
+_GROUPS = (runs, graphs, contexts, jobs, tensors, server)
+ROUTES = [route for group in _GROUPS for route in group.routes]

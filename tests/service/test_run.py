@@ -190,3 +190,13 @@ def test_every_example_in_the_docs_works_and_fits_its_models(http):
             assert reply.keys() <= route.reply.model_fields.keys()
             tried += 1
     assert tried >= 7
+
+
+def test_long_lists_that_are_not_tensors(http):
+    nodes = [
+        node("x" * 100, "Placeholder", dtype="float32"),
+        node("sum", "AddN", *["x" * 100] * 1000),
+        node("y", "Bucketize", "sum", boundaries=list(range(20_000))),
+    ]
+    body = json.dumps({"graph": {"nodes": nodes}, "inputs": {"x" * 100: 2}}) + " " * 2**20
+    assert ok(http.post("/v1/run", content=body))["outputs"]["y"]["data"] == [2001]

@@ -1,0 +1,211 @@
+"""What both clients can do. Each method yields its steps; see `steps`."""
+
+import math
+import re
+import time
+import uuid
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+from urllib.parse import quote
+
+from ..schemas.errors import (
+    Cancelled,
+    DeadlineExceeded,
+    InvalidArgument,
+    NotFound,
+    Unavailable,
+    error_from_body,
+)
+from ..schemas.requests import one_or_more_names
+from ..schemas.result import Result
+from ..schemas.shapes import NDArray
+from ..schemas.tensor_codec import Tail, encode_tensor
+from ..schemas.tensor_values import to_array
+from . import uploads, wire
+from .steps import Ask, Steps, exchange
+from .uploads import Built, Source
+
+Json = dict[str, Any]
+Inputs = Mapping[Any, Any] | None
+Names = Sequence[str] | None
+Answer = Steps[tuple[Any, memoryview]]
+
+_GRAPH_ID = re.compile("[0-9a-f]{64}")
+_MOST_REMEMBERED = 1024
+
+
+class Api:
+    def __init__(self, url: str, timeout: float | None, retries: int, compress: bool) -> None:
+        self._url, self._retries, self._compress = url, retries, compress
+        self._poll_seconds = min(30.0, (timeout or math.inf) / 2)
+        self._uploaded: dict[Hashable, str] = {}
+
+    def run(
+        self, graph: Source | None = None, inputs: Inputs = None, **fields: Any
+    ) -> Steps[Result]:
+        """Run a Graph, a graph's dict, a file or folder, or a registered graph's id.
+
+        Or leave `graph` out, and give `model=` or `context=`. The other keywords are the fields
+        and options of a request, such as `outputs=`.
+        """
+        lasting = any(fields.get(name) for name in ("model", "context", "keep"))
+        ask = Ask("POST", "/v1/run", repeatable=not lasting)
+        return wire.read_result(*(yield from self._about_graph(ask, graph, inputs, fields)))
+
+    def plan(
+        self, graph: Source | None = None, inputs: Inputs = None, **fields: Any
+    ) -> Steps[Json]:
+        """Where each node would run, and why."""
+        ask = Ask("POST", "/v1/plan", repeatable=True)
+        return dict((yield from self._about_graph(ask, graph, inputs, fields))[0])
+
+    def register(
+        self, graph: Source, *, inputs: Names = None, outputs: Names = None, tags: Names = None
+    ) -> Steps[Json]:
+        """Upload a graph, and return its `id`, `inputs`, `outputs` and so on."""
+        given = {"inputs": inputs, "outputs": outputs, "tags": tags}
+        query = {key: one_or_more_names(v, f"'{key}'") for key, v in given.items() if v}
+        with ExitStack() as cleanup:
+            content = yield lambda: cleanup.enter_context(uploads.packed(graph))
+            return (yield from self._json(Ask("POST", "/v1/graphs", content, {}, query, True)))
+
+    def graphs(self) -> Steps[list[Json]]:
+        return self._list("/v1/graphs")
+
+    def delete_graph(self, graph_id: str) -> Steps[None]:
+        yield from self._send(Ask("DELETE", _item("graphs", graph_id)))
+
+    def submit(
+        self,
+        graph: Source | None = None,
+        inputs: Inputs = None,
+        *,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Steps[str]:
+        """Like `run`, as a job. Returns its id."""
+        headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
+        ask = Ask("POST", "/v1/jobs", headers=headers, repeatable=True)
+        return str((yield from self._about_graph(ask, graph, inputs, fields))[0]["id"])
+
+    def job(self, job_id: str, wait: float = 0) -> Steps[Json]:
+        """Its `state`, `progress` and any `result`, at its end or after `wait` seconds."""
+        deadline = time.monotonic() + wait
+        while True:
+            left = max(deadline - time.monotonic(), 0)
+            query = {"wait": min(left, self._poll_seconds)}
+            ask = Ask("GET", _item("jobs", job_id), query=query, repeatable=True)
+            job, tail = yield from self._send(ask)
+            if "result" in job:
+                job["result"] = wire.read_result(job["result"], tail)
+            if job["state"] not in ("queued", "running") or time.monotonic() >= deadline:
+                return dict(job)
+
+    def result(self, job_id: str, timeout: float | None = None) -> Steps[Result]:
+        """Wait for a job, and return its result or raise its error. A timeout doesn't stop it."""
+        job = yield from self.job(job_id, math.inf if timeout is None else timeout)
+        if isinstance(result := job.get("result"), Result):
+            return result
+        if job["state"] == "cancelled":
+            raise Cancelled(f"the job {job_id} was cancelled")
+        if "error" in job:
+            raise error_from_body(job["error"])
+        raise DeadlineExceeded(f"the job {job_id} is still {job['state']} after {timeout:g} s")
+
+    def jobs(self, state: str | None = None) -> Steps[list[Json]]:
+        return self._list("/v1/jobs", **({"state": state} if state else {}))
+
+    def cancel_job(self, job_id: str) -> Steps[Json]:
+        return self._json(Ask("POST", _item("jobs", job_id) + "/cancel", repeatable=True))
+
+    def delete_job(self, job_id: str) -> Steps[None]:
+        yield from self._send(Ask("DELETE", _item("jobs", job_id)))
+
+    def create_context(self, graph: Source) -> Steps[str]:
+        """An instance whose variables last between runs. Returns the id for `context=`."""
+
+        def create(graph_id: str) -> Answer:
+            return self._send(Ask("POST", "/v1/contexts", wire.as_json({"graph_id": graph_id})))
+
+        return str((yield from self._with_id(graph, create))[0]["id"])
+
+    def delete_context(self, context: str) -> Steps[None]:
+        yield from self._send(Ask("DELETE", _item("contexts", context)))
+
+    def put_tensor(self, value: Any, device: str | None = None) -> Steps[Json]:
+        """Keep a tensor on the server. What this returns can be given as an input."""
+        tail = Tail()
+        tensor = {**encode_tensor(to_array(value), "binary", tail), "device": device}
+        return self._json(Ask("POST", "/v1/tensors", *wire.content(tensor, tail, self._compress)))
+
+    def get_tensor(self, kept: Mapping[str, Any] | str) -> Steps[NDArray]:
+        ask = Ask("GET", _tensor(kept), query={"encoding": "binary"}, repeatable=True)
+        array: NDArray = wire.read_tensor(*(yield from self._send(ask)))
+        return array
+
+    def delete_tensor(self, kept: Mapping[str, Any] | str) -> Steps[None]:
+        yield from self._send(Ask("DELETE", _tensor(kept)))
+
+    def devices(self) -> Steps[list[Json]]:
+        return self._list("/v1/devices")
+
+    def ready(self) -> Steps[bool]:
+        try:
+            yield from exchange(Ask("GET", "/v2/health/ready"), self._url, 0)
+        except Unavailable:
+            return False
+        return True
+
+    def _about_graph(self, ask: Ask, graph: Source | None, inputs: Inputs, fields: Json) -> Answer:
+        def send(**source: str) -> Answer:
+            data, headers = wire.request_content(inputs, {**fields, **source}, self._compress)
+            return self._send(ask._replace(content=data, headers={**ask.headers, **headers}))
+
+        if graph is None:
+            return send()
+        if fields.get("graph_id"):
+            raise InvalidArgument("expected a graph or a 'graph_id', got both")
+        return self._with_id(graph, lambda graph_id: send(graph_id=graph_id))
+
+    def _with_id(self, graph: Source, use: Callable[[str], Answer]) -> Answer:
+        """A graph is uploaded the first time, and again only if the server has lost it."""
+        if isinstance(graph, str) and _GRAPH_ID.fullmatch(graph):
+            return (yield from use(graph))
+        key = (
+            graph._revision if isinstance(graph, Built) else (yield lambda: uploads.identity(graph))
+        )
+        if graph_id := self._uploaded.get(key):
+            try:
+                return (yield from use(graph_id))
+            except NotFound:
+                # Nothing ran. If it is a handle that is missing, the second try says so again.
+                pass
+        graph_id = (yield from self.register(graph))["id"]
+        if len(self._uploaded) >= _MOST_REMEMBERED:
+            self._uploaded.clear()
+        self._uploaded[key] = graph_id
+        return (yield from use(graph_id))
+
+    def _list(self, path: str, **query: str) -> Steps[list[Json]]:
+        items: list[Json] = []
+        while True:
+            page = yield from self._json(Ask("GET", path, query=query, repeatable=True))
+            items += page["items"]
+            if page["next"] is None:
+                return items
+            query["after"] = page["next"]
+
+    def _json(self, ask: Ask) -> Steps[Json]:
+        return dict((yield from self._send(ask))[0])
+
+    def _send(self, ask: Ask) -> Answer:
+        return exchange(ask, self._url, self._retries)
+
+
+def _item(kind: str, name: str) -> str:
+    return f"/v1/{kind}/{quote(name, safe='')}"
+
+
+def _tensor(kept: Mapping[str, Any] | str) -> str:
+    return _item("tensors", kept if isinstance(kept, str) else kept["handle"])

@@ -1,0 +1,89 @@
+"""The steps that a client's method is made of.
+
+A method is written once, as a generator that yields what it needs done. `Client` does those things
+by blocking, and `AsyncClient` by awaiting.
+"""
+
+import random
+from collections.abc import Callable, Generator, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
+
+import httpx
+
+from ..schemas.errors import DeadlineExceeded, Error, Overloaded, Unavailable
+from .wire import read_error, read_reply
+
+T = TypeVar("T")
+
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_LONGEST_PAUSE = 10.0
+
+
+class Ask(NamedTuple):
+    """An HTTP request. It is answered with the reply, or with the transport's exception."""
+
+    method: str
+    path: str
+    content: bytes | Path | None = None
+    headers: Mapping[str, str] = {}
+    query: Mapping[str, Any] = {}
+    repeatable: bool = False
+    """Whether doing it twice is as good as doing it once."""
+
+
+class Pause(NamedTuple):
+    seconds: float
+
+
+Step: TypeAlias = Ask | Pause | Callable[[], Any]
+"""A function is slow work, to be kept off an event loop."""
+Steps: TypeAlias = Generator[Step, Any, T]
+
+
+class Walk(Generic[T]):
+    """Goes through a method's steps. Set `outcome` after each; `result` is there at the end."""
+
+    result: T
+
+    def __init__(self, steps: Steps[T]) -> None:
+        self._steps = steps
+        self.outcome: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._steps.close()
+
+    def __iter__(self) -> Iterator[Step]:
+        try:
+            while True:
+                yield self._steps.send(self.outcome)
+        except StopIteration as end:
+            self.result = end.value
+
+
+def exchange(ask: Ask, url: str, retries: int) -> Steps[tuple[Any, memoryview]]:
+    """The reply's JSON and the bytes after it. Tries again only if nothing can happen twice."""
+    attempt = 0
+    while True:
+        pause = 0.1 * 2 ** min(attempt, 10)
+        reply: httpx.Response | httpx.RequestError = yield ask
+        if isinstance(reply, httpx.RequestError):
+            slow = isinstance(reply, httpx.ReadTimeout | httpx.WriteTimeout)
+            kind = DeadlineExceeded if slow else Unavailable
+            error: Error = kind(f"no answer from {url}: {str(reply) or type(reply).__name__}")
+            safe = isinstance(reply, _NEVER_SENT) or (ask.repeatable and not slow)
+        elif reply.is_success:
+            return read_reply(reply)
+        else:
+            error = read_error(reply)
+            # Only an overloaded server promises that it did nothing.
+            safe = isinstance(error, Overloaded) or (ask.repeatable and error.status == 503)
+            if (advice := reply.headers.get("Retry-After", "")).isdecimal():
+                pause = int(advice)
+        if not safe or attempt >= retries:
+            raise error
+        attempt += 1
+        yield Pause(min(pause, _LONGEST_PAUSE) * random.uniform(1, 1.5))

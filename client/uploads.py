@@ -1,0 +1,86 @@
+"""Graphs as they are uploaded, and how to tell that one has been already."""
+
+import hashlib
+import os
+import tempfile
+import zipfile
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+
+from ..schemas.errors import InvalidArgument, NotFound, brief
+from ..schemas.tensor_codec import encode_tensor
+from ..schemas.tensor_values import to_array
+from .wire import as_json
+
+
+@runtime_checkable
+class Built(Protocol):
+    """A `flowlane.Graph`."""
+
+    @property
+    def _revision(self) -> Hashable: ...
+
+    def as_dict(self) -> dict[str, Any]: ...
+
+
+Source: TypeAlias = Built | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def identity(graph: object) -> Hashable:
+    """Of a dict or a path. It changes when the graph does."""
+    if isinstance(graph, Mapping):
+        return hashlib.sha256(_text(graph)).digest()
+    path = _path(graph)
+    found = [(file, file.stat()) for file in (_files(path) if path.is_dir() else [path])]
+    return tuple((file, facts.st_size, facts.st_mtime_ns) for file, facts in found)
+
+
+@contextmanager
+def packed(graph: Source) -> Iterator[bytes | Path]:
+    """A folder is zipped, into a file that lasts as long as this does."""
+    if isinstance(graph, Built | Mapping):
+        yield _text(graph.as_dict() if isinstance(graph, Built) else graph)
+    elif not (path := _path(graph)).is_dir():
+        yield path
+    else:
+        with tempfile.NamedTemporaryFile(prefix="flowlane-") as file:
+            with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+                for member in _files(path):
+                    archive.write(member, member.relative_to(path))
+            yield Path(file.name)
+
+
+def _text(graph: Mapping[str, Any]) -> bytes:
+    return as_json(_with_base64(graph, 6))
+
+
+def _with_base64(value: Any, depth: int) -> Any:
+    """An attribute that is an array keeps its dtype. A function's are six levels down."""
+    if isinstance(value, np.ndarray):
+        return encode_tensor(to_array(value), "b64")
+    if depth and isinstance(value, Mapping) and "data" not in value:
+        return {key: _with_base64(item, depth - 1) for key, item in value.items()}
+    if depth and isinstance(value, list) and value and isinstance(value[0], Mapping):
+        return [_with_base64(item, depth - 1) for item in value]
+    return value
+
+
+def _path(graph: object) -> Path:
+    if not isinstance(graph, str | os.PathLike):
+        raise InvalidArgument(
+            f"expected a Graph, a graph's dict, a path or an id, got {brief(graph)}"
+        )
+    if not (path := Path(graph).absolute()).exists():
+        raise NotFound(f"there is no file or folder at '{graph}'; name a served model with model=")
+    return path
+
+
+def _files(folder: Path) -> list[Path]:
+    if not any(next(folder.glob(f"{inner}saved_model.pb*"), None) for inner in ("", "*/", "*/*/")):
+        raise InvalidArgument(f"expected a saved_model.pb in the folder '{folder}'")
+    visible = (p for p in folder.rglob("*") if not str(p.relative_to(folder)).startswith("."))
+    return sorted(filter(Path.is_file, visible))

@@ -1,0 +1,121 @@
+"""Jobs, as callers see them: submit, wait, cancel, remove. Used only on the event loop."""
+
+import asyncio
+import hashlib
+import time
+import weakref
+from contextlib import suppress
+from sqlite3 import Connection, Row
+from typing import TYPE_CHECKING, Any
+
+from ..executor.kept import refers_to_tensors
+from ..executor.passes.check import needed_with_functions
+from ..executor.planner import Planner
+from ..kernels.registry import OPS
+from ..schemas.requests import Request
+from . import job_store, pipeline
+from .access import Permit
+from .call import Body
+from .job_runner import TICK_SECONDS, JobRunner
+from .job_store import UNFINISHED, Submission
+from .native import NativeCodec
+
+if TYPE_CHECKING:
+    from .core import Service
+
+
+class Jobs:
+    def __init__(self, service: "Service") -> None:
+        self._service, self._folder = service, service.folder
+        self.runner = JobRunner(service, self._on_end)
+        self._waits: weakref.WeakValueDictionary[str, asyncio.Event] = weakref.WeakValueDictionary()
+        self._contexts: dict[str, str] = {}
+        """By job. A context must not expire while a job waits for it, or runs on it."""
+
+    @property
+    def contexts_in_use(self) -> set[str]:
+        return set(self._contexts.values())
+
+    async def submit(self, body: Body, key: str | None) -> dict[str, Any]:
+        """What can be refused without planning is refused now. Returns once it is on the disk."""
+        service, digest = self._service, None
+        if key is not None:
+            digest = await service.aside(_digest, body)
+            # First, since what the request names may have gone since it was accepted.
+            earlier = await self._folder.read(lambda db: job_store.find_repeat(db, key, digest))
+            if earlier is not None:
+                return self._described(earlier)
+        codec = NativeCodec(service, Permit.FULL)
+        request = await pipeline.decode(service, codec, body)
+        planner = (await codec.runner()).planner
+        writes = await service.compute(lambda: _writes(planner, request))
+        lasting = codec.source in ("context", "model")
+        only_here = codec.source == "context" or refers_to_tensors(request)
+        process = self._folder.process if only_here else None
+        job = Submission(body, key, digest, writes and lasting, process)
+        most = service.settings.max_queued_jobs
+        row = await self._folder.write(lambda db: job_store.insert(db, job, most))
+        if codec.source == "context" and row["state"] in UNFINISHED:
+            self._contexts[row["id"]] = codec.name
+        self.runner.wake()
+        return self._described(row)
+
+    async def wait(self, job_id: str, seconds: float) -> tuple[dict[str, Any], Body | None]:
+        """The job and its result, as soon as it ends or the time is up."""
+        deadline = time.monotonic() + seconds
+        while True:
+            ended = self._waits.setdefault(job_id, asyncio.Event())
+            row, result = await self._folder.read(lambda db: job_store.find_with_result(db, job_id))
+            left = deadline - time.monotonic()
+            if row["state"] not in UNFINISHED or left <= 0:
+                return self._described(row), result
+            if self._service.admission.draining and job_id not in self.runner:
+                return self._described(row), result
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(left, TICK_SECONDS)):
+                    await ended.wait()
+
+    async def page(self, state: str | None, after: int, limit: int) -> list[tuple[int, Any]]:
+        rows = await self._folder.read(lambda db: job_store.page(db, state, after, limit))
+        return [(row["number"], self._described(row)) for row in rows]
+
+    async def cancel(self, job_id: str) -> dict[str, Any]:
+        """A job that has ended stays as it is."""
+
+        def cancel(db: Connection) -> Row:
+            job_store.end(db, job_id, None)
+            return job_store.find(db, job_id)
+
+        row = await self._folder.write(cancel)
+        self._stop(job_id)
+        return self._described(row)
+
+    async def remove(self, job_id: str) -> None:
+        await self._folder.write(lambda db: job_store.remove(db, job_id))
+        self._stop(job_id)
+
+    def _stop(self, job_id: str) -> None:
+        self.runner.stop(job_id)
+        self._on_end(job_id)
+
+    def _on_end(self, job_id: str) -> None:
+        self._contexts.pop(job_id, None)
+        if ended := self._waits.pop(job_id, None):
+            ended.set()
+
+    def _described(self, row: Row) -> dict[str, Any]:
+        job = job_store.describe(row)
+        if job["state"] == "running":
+            job["progress"] = max(job["progress"], self.runner.progress(job["id"]))
+        return job
+
+
+def _digest(body: Body) -> bytes:
+    digest = hashlib.sha256(b"%r:" % body.json_length)
+    digest.update(body.data)
+    return digest.digest()
+
+
+def _writes(planner: Planner, request: Request) -> bool:
+    graph = planner.wiring(request.query, request.inputs).graph
+    return any(node.op in OPS and OPS[node.op].writes for node in needed_with_functions(graph))

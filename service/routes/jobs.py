@@ -1,0 +1,71 @@
+"""Runs that outlive their request, and the server."""
+
+from functools import partial
+from typing import Annotated
+
+from fastapi import Header, Query
+
+from ...schemas.json_text import Written
+from .. import examples
+from ..api_models import JobReply, JobState, Listing, RunRequest
+from ..reply import Reply, binary_reply, json_reply
+from ..routing import Current, Routes
+from .paging import After, Limit, paged
+
+routes = Routes("Jobs")
+
+_LONGEST_WAIT = 300
+
+Key = Annotated[
+    str | None,
+    Header(min_length=1, max_length=255, description="The same key and body give the same job"),
+]
+Wait = Annotated[
+    float,
+    Query(ge=0, description=f"Seconds to wait for its end; {_LONGEST_WAIT} at most are waited"),
+]
+
+
+@routes.add("POST", "/v1/jobs", status=202, body=RunRequest, reply=JobReply, examples=examples.RUNS)
+async def submit_job(call: Current, idempotency_key: Key = None) -> Reply:
+    """Submit a job.
+
+    The body is that of a run. The reply comes once the job is on the disk.
+    """
+    with call.service.admission:
+        job = await call.service.jobs.submit(await call.body(), idempotency_key)
+    return json_reply(job, 202, [(b"location", f"/v1/jobs/{job['id']}".encode())])
+
+
+@routes.add("GET", "/v1/jobs", reply=Listing)
+async def list_jobs(
+    call: Current, state: JobState | None = None, after: After = 0, limit: Limit = 100
+) -> Reply:
+    """List the jobs, without their results."""
+    return await paged(partial(call.service.jobs.page, state), after, limit)
+
+
+@routes.add("GET", "/v1/jobs/{id}", reply=JobReply)
+async def read_job(call: Current, id: str, wait: Wait = 0) -> Reply:
+    """Read a job, with its result if it has one."""
+    job, result = await call.attended(call.service.jobs.wait(id, min(wait, _LONGEST_WAIT)))
+    if result is None:
+        return json_reply(job)
+    job["result"] = Written([memoryview(result.data)[: result.json_length]])
+    return json_reply(job) if result.tail is None else binary_reply(job, [result.tail])
+
+
+@routes.add("POST", "/v1/jobs/{id}/cancel", reply=JobReply)
+async def cancel_job(call: Current, id: str) -> Reply:
+    """Stop a job.
+
+    One that has ended stays as it is.
+    """
+    return json_reply(await call.service.jobs.cancel(id))
+
+
+@routes.add("DELETE", "/v1/jobs/{id}", status=204)
+async def remove_job(call: Current, id: str) -> Reply:
+    """Remove a job, stopping it if need be."""
+    await call.service.jobs.remove(id)
+    return Reply(status=204)

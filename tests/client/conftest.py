@@ -1,0 +1,1 @@
+from tests.service.conftest import gate, http  # noqa: F401

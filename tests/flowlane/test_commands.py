@@ -1,0 +1,110 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from flowlane import cli
+from flowlane.service.settings import Settings
+from tests.importers.samples import affine, tf1_model
+from tests.service.support import echo, node, serving
+
+ROOT = Path(__file__).parent.parent.parent
+REQUEST = ROOT / "examples" / "request.json"
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs `flowlane` in a scratch folder. Gives what it printed, or else its failure."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("affine.pb").write_bytes(affine().SerializeToString())
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as end:
+            cli.main(list(map(str, arguments)))
+        printed = capsys.readouterr().out
+        return end.value.code or printed
+
+    return run
+
+
+def test_run_a_request(command):
+    assert command("run", REQUEST) == "y: float32[1,2]\n[[4., 0.]]\n"
+    reply = json.loads(command("run", REQUEST, "--input", "x=[[2, 0]]", "--output", "h", "--json"))
+    assert reply["outputs"] == {"h": {"dtype": "float32", "shape": [1, 2], "data": [2, 4]}}
+
+
+def test_run_a_model_with_files(command):
+    np.save("x.npy", np.ones(2))
+    command("run", "affine.pb", "--input", "x=@x.npy", "--save", "y.npz", "--trace", "trace.json")
+    with np.load("y.npz") as saved:
+        assert saved["y"].tolist() == [3, 4]
+    assert json.loads(Path("trace.json").read_text())["traceEvents"]
+
+
+def test_run_on_a_server(command, tmp_path, monkeypatch):
+    Path("keys").write_text("secret")
+    with serving(tmp_path / "data", api_key_file=tmp_path / "keys") as http:
+        assert "needs a key" in command("run", REQUEST, "--url", http.url)
+        monkeypatch.setenv("FLOWLANE_API_KEY", "secret")
+        for arguments in ([REQUEST], ["affine.pb", "--input", "x=[1, 2]"]):
+            assert command("run", *arguments, "--url", http.url) == command("run", *arguments)
+
+
+def test_plan(command):
+    rows = command("plan", REQUEST, "--assume-devices", "cpu,gpu").splitlines()
+    assert any(row.startswith("h ") and "/device:GPU:0" in row for row in rows)
+    assert any(row.startswith("h:0 ") for row in rows)
+    assert len(json.loads(command("plan", "affine.pb", "--json"))["nodes"]) == 5
+
+
+def test_inspect(command, tmp_path):
+    tf1_model(tmp_path / "saved")
+    assert "Signature serving_default" in command("inspect", "saved")
+    nodes = [*echo()["nodes"], node("\x1b[2J", "Frobnicate", "y")]
+    Path("odd.json").write_text(json.dumps({"nodes": nodes}))
+    printed = command("inspect", "odd.json")
+    assert "Unsupported ops: Frobnicate" in printed and "\x1b" not in printed
+    assert (
+        json.loads(command("inspect", "odd.json", "--output", "y", "--json"))["unsupported"] == []
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["run", "absent.pb"], "no file or folder"),
+        (["run", "affine.pb"], "missing input 'x'"),
+        (["run", "affine.pb", "--input", "x"], "NAME=JSON"),
+        (["run", "affine.pb", "--input", "x=x.npy"], "put @ before"),
+        (["run", "affine.pb", "--input", "x=@absent.npy"], "absent.npy"),
+        (["run", REQUEST, "--save", "absent/y.npz"], "absent/y.npz"),
+        (["run", REQUEST, "--url", "ftp://127.0.0.1"], "expected a URL"),
+        (["plan", "affine.pb", "--plugin", "absent"], "plugin 'absent'"),
+        (["serve", "--port", "many"], "--port"),
+        (["serve", "--max-nodes", "0"], "--max-nodes"),
+        (["serve", "--api-key-file", "absent"], "cannot read the keys"),
+    ],
+)
+def test_a_failure_is_one_line(command, arguments, words, monkeypatch):
+    monkeypatch.setattr("flowlane.service.server.set_up_logging", lambda settings: None)
+    failure = command(*arguments)
+    assert failure.startswith("error: ") and words in failure and "\n" not in failure
+
+
+def test_every_setting_is_a_documented_flag(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    shown = command("serve", "--help")
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    for name in Settings.model_fields:
+        flag = "--" + name.replace("_", "-")
+        assert flag in shown and f"`{flag}" in manual
+
+
+def test_the_demo():
+    demo = [sys.executable, ROOT / "examples" / "demo.py"]
+    printed = subprocess.run(demo, capture_output=True, text=True, check=True, timeout=60).stdout
+    assert "y: float32[2, 2] = [4.5, 0.0, 3.0, 4.0]" in printed and "/device:CPU:0" in printed
