@@ -10,7 +10,7 @@ import typer
 from .commands.printing import printable
 from .schemas.errors import Error
 
-COMMANDS = ("serve", "run", "plan", "inspect")
+COMMANDS = ("serve", "run", "plan", "inspect", "check", "loadtest")
 
 
 def _show_version(asked: bool) -> None:

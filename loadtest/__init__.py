@@ -1,0 +1,1 @@
+"""The load-testing harness. `harness.py` puts the parts together."""

@@ -1,0 +1,70 @@
+"""A finished tally as the fields of a report, and whether the harness itself limited them."""
+
+from typing import Any
+
+from .tally import COUNTS, Tally
+
+Figures = dict[str, Any]
+
+_BUSY = 0.9
+_HARMLESS_LAG_MS, _HARMLESS_LAG_SHARE = 1.0, 0.25
+
+
+def figures(tally: Tally) -> Figures:
+    load, counts = tally.load, dict(zip(COUNTS, tally.counts.tolist()))
+    window = max(ending.sending_seconds for ending in tally.endings)
+    seconds = max(window, tally.seconds)
+    if load.rate is None:
+        window = seconds
+    latency, lag = tally.latency.summary(), tally.lag.summary()
+    sent = sum(counts.values())
+    # Five points for each further nine, for as many nines as the count can bear out.
+    percentiles = [100 - 100 * 10 ** (-step / 5) for step in range(31) if 10 ** (step / 5) <= sent]
+    return {
+        "rate": load.rate,
+        "arrival": load.rate and load.arrival.value,
+        "concurrency": None if load.rate else load.concurrency,
+        "processes": len(tally.endings),
+        "seconds": round(seconds, 3),
+        "sending_seconds": round(window, 3),
+        "sent": sent,
+        **counts,
+        "unfinished": sum(ending.unfinished for ending in tally.endings),
+        "offered_rps": round(tally.started / window, 2) if window > 0 else 0.0,
+        "achieved_rps": round(counts["ok"] / seconds, 2) if seconds > 0 else 0.0,
+        "latency_ms": latency,
+        "generator_lag_ms": lag,
+        "generator_cpu": round(max(ending.busy for ending in tally.endings), 3),
+        "bottleneck": _bottleneck(tally, latency, lag),
+        "failures": tally.failures(),
+        "percentiles": [
+            {"percentile": round(percentile, 5), "latency_ms": value}
+            for percentile, value in zip(percentiles, tally.latency.at(percentiles))
+            if value is not None
+        ],
+        "timeline": tally.timeline(),
+    }
+
+
+def is_short_of_processes(tally: Tally) -> bool:
+    return any(ending.busy > _BUSY for ending in tally.endings)
+
+
+def _bottleneck(tally: Tally, latency: dict[str, Any], lag: dict[str, Any]) -> str | None:
+    gave_up = any(ending.gave_up for ending in tally.endings)
+    stopped = ", and it stopped once it was a whole --timeout behind" * gave_up
+    if any(ending.out_of_connections for ending in tally.endings):
+        return (
+            f"requests waited for one of its {tally.load.concurrency:,} connections{stopped}; "
+            "the server is far behind, or needs more --connections"
+        )
+    if is_short_of_processes(tally):
+        return f"a sending process used a whole core{stopped}; add --processes, or machines"
+    for name in ("p50", "p99"):
+        late, whole = lag[name] or 0, latency[name] or 0
+        if gave_up or late > max(_HARMLESS_LAG_MS, _HARMLESS_LAG_SHARE * whole):
+            return (
+                f"it ran {late:.1f} ms late at {name}, against a latency of {whole:.1f} ms"
+                f"{stopped}; give it cores that nothing else uses"
+            )
+    return None

@@ -1,0 +1,186 @@
+"""Finding out from a server what a model or a graph takes and gives."""
+
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from ..schemas import json_text
+from ..schemas.dtypes import DType, parse_dtype
+from ..schemas.errors import Error, InvalidArgument, NotFound, UnsupportedOp, brief, suggestion
+from ..schemas.graph_json import read_object
+from ..schemas.shapes import Shape, parse_shape
+from .answers import UNREADABLE, Reply, parse_json
+from .endpoint import Endpoint, complaint
+from .protocols import Codec, Native, OpenInference, TensorFlowServing
+
+
+class ModelProtocol(StrEnum):
+    OPEN_INFERENCE = "open-inference"
+    TF_SERVING = "tf-serving"
+
+
+class Declared(NamedTuple):
+    dtype: DType | None = None
+    shape: Shape = None
+
+
+class Target(NamedTuple):
+    description: str
+    codec: Codec
+    inputs: Mapping[str, Declared]
+    outputs: Mapping[str, Declared]
+    given: Mapping[str, Any] | None = None
+    """The inputs in a request's file."""
+
+
+class Asking(NamedTuple):
+    """What to ask of a model or a graph."""
+
+    version: str | None = None
+    signature: str | None = None
+    outputs: tuple[str, ...] = ()
+    binary: bool = False
+
+
+def model_target(
+    endpoint: Endpoint, name: str, protocol: ModelProtocol | None, asking: Asking
+) -> Target:
+    """With no protocol named, the first in which the server describes the model."""
+    model = f"models/{quote(name, safe='')}"
+    if asking.version is not None:
+        model += f"/versions/{quote(asking.version, safe='')}"
+    ways: dict[ModelProtocol, tuple[str, Callable[[Any, str, str, Asking], Target]]] = {
+        ModelProtocol.OPEN_INFERENCE: (f"/v2/{model}", _open_inference),
+        ModelProtocol.TF_SERVING: (f"/v1/{model}/metadata", _tf_serving),
+    }
+    if protocol is None and asking.signature is not None:
+        protocol = ModelProtocol.TF_SERVING
+    failures = []
+    for path, read in [ways[protocol]] if protocol else ways.values():
+        reply = endpoint.get(path)
+        if reply.status != 200:
+            failures.append(f"GET {path} gave {complaint(reply)}")
+            continue
+        try:
+            return read(parse_json(reply.body), name, model, asking)
+        except Error:
+            raise
+        except UNREADABLE:
+            failures.append(f"GET {path} gave something other than a model's metadata")
+    raise NotFound(f"{endpoint.shown} has no model {brief(name)}: {'; '.join(failures)}")
+
+
+def _open_inference(metadata: Any, name: str, model: str, asking: Asking) -> Target:
+    if asking.signature is not None:
+        raise InvalidArgument("the Open Inference Protocol has no signatures; drop --signature")
+    inputs, outputs = (
+        {
+            tensor["name"]: Declared(parse_dtype(tensor["datatype"]), parse_shape(tensor["shape"]))
+            for tensor in metadata.get(side) or ()
+        }
+        for side in ("inputs", "outputs")
+    )
+    codec = OpenInference(f"/v2/{model}/infer", asking.outputs, asking.binary)
+    return Target(f"model {name}, Open Inference Protocol", codec, inputs, outputs)
+
+
+def _tf_serving(metadata: Any, name: str, model: str, asking: Asking) -> Target:
+    if asking.binary or asking.outputs:
+        raise InvalidArgument("TensorFlow Serving's REST API has no --binary and no --output")
+    signatures = metadata["metadata"]["signature_def"]["signature_def"]
+    chosen = asking.signature or "serving_default"
+    signature = _signature(signatures, chosen)
+    inputs, outputs = (
+        {key: _tensor_info(info) for key, info in signature.get(side, {}).items()}
+        for side in ("inputs", "outputs")
+    )
+    dtypes = {key: output.dtype for key, output in outputs.items()}
+    codec = TensorFlowServing(f"/v1/{model}:predict", chosen, dtypes)
+    return Target(f"model {name}, TensorFlow Serving API", codec, inputs, outputs)
+
+
+def _tensor_info(info: Any) -> Declared:
+    shape = info.get("tensor_shape") or {}
+    sizes = [int(dim.get("size", 0)) for dim in shape.get("dim", ())]
+    dtype = None if info["dtype"] == "DT_INVALID" else parse_dtype(info["dtype"])
+    return Declared(dtype, None if shape.get("unknown_rank") else parse_shape(sizes))
+
+
+def graph_target(endpoint: Endpoint, file: Path, asking: Asking) -> Target:
+    """Registers the graph, so that it isn't sent with every request."""
+    fields = _request_in(file)
+    graph, given = fields.pop("graph", None), fields.pop("inputs", None)
+    given = None if given is None else read_object(given, "'inputs'")
+    if asking.outputs:
+        fields["outputs"] = list(asking.outputs)
+    if asking.signature is not None:
+        fields["signature"] = asking.signature
+    query = {"inputs": list(given or ()), "outputs": fields.get("outputs") or []}
+    content = _chunks(file) if graph is None else [json_text.dumps(graph)]
+    described = _registered(
+        endpoint.upload("/v1/graphs", content, {} if fields.get("signature") else query)
+    )
+    ports = described
+    if fields.get("signature"):
+        ports = _signature(described["signatures"], fields["signature"])
+    elif described["unsupported"] and described["problem"]:
+        raise UnsupportedOp(described["problem"])
+    inputs, outputs = (
+        {
+            name: Declared(port["dtype"] and parse_dtype(port["dtype"]), parse_shape(port["shape"]))
+            for name, port in ports[side].items()
+        }
+        for side in ("inputs", "outputs")
+    )
+    codec = Native({**fields, "graph_id": described["id"]}, asking.binary)
+    return Target(f"graph {file.name}, Flowlane API", codec, inputs, outputs, given)
+
+
+def _registered(reply: Reply) -> Any:
+    if reply.status != 200:
+        raise InvalidArgument(f"the server did not take the graph: {complaint(reply)}")
+    try:
+        described = parse_json(reply.body)
+        if described.keys() >= {"id", "inputs", "outputs", "signatures", "unsupported"}:
+            return described
+    except UNREADABLE:
+        pass
+    raise InvalidArgument("--graph needs a Flowlane server; for others, use --model or --body")
+
+
+def _signature(signatures: Mapping[str, Any], name: str) -> Any:
+    if name not in signatures:
+        raise InvalidArgument(
+            f"no signature is named {brief(name)} (the model has: "
+            f"{', '.join(sorted(signatures)) or 'none'}){suggestion(name, signatures)}"
+        )
+    return signatures[name]
+
+
+def _request_in(file: Path) -> dict[str, Any]:
+    """The fields of a request's file; none for a graph's or a model's."""
+    if file.is_dir():
+        return {}
+    with file.open("rb") as stream:
+        if b"{" not in stream.read(256):
+            return {}
+    try:
+        fields = parse_json(file.read_bytes())
+    except ValueError:
+        return {}
+    return fields if isinstance(fields, dict) and "graph" in fields else {}
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    """Of a file, or of a folder as a zip."""
+    with tempfile.TemporaryFile() if path.is_dir() else path.open("rb") as file:
+        if path.is_dir():
+            with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+                for member in sorted(path.rglob("*")):
+                    archive.write(member, member.relative_to(path))
+            file.seek(0)
+        yield from iter(lambda: file.read(1 << 20), b"")
