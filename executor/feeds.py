@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ..schemas.dtypes import PLAIN, DType, dtype_name, parse_dtype
-from ..schemas.errors import Error, InvalidArgument, brief, suggestion
+from ..schemas.errors import Error, InvalidArgument, NotFound, brief, suggestion
 from ..schemas.graph import Graph, Named, Ref
 from ..schemas.model import Port
 from ..schemas.shapes import NDArray, Shape, Spec, compatible, parse_shape, show_shape
@@ -17,6 +17,19 @@ from .passes.cut import PLACEHOLDERS
 # Where TensorFlow's ops state the dtype of their first output.
 _OUTPUT_TYPES = ("dtype", "DstT", "out_type", "output_type", "Tout", "Tparams", "T")
 _PREDICATES = ("Equal", "Less", "Greater", "Logical", "Is", "NotEqual", "All", "Any")
+
+
+class OnDevice(NamedTuple):
+    """An input that is an array already, on whichever device the query says."""
+
+    array: Any
+
+
+def unknown_handle(handle: Any) -> Error:
+    return NotFound(
+        f"no tensor has the handle {brief(handle)}; one ends when it is freed, when it has not "
+        "been used for a while (--max-idle-seconds), or when the process does"
+    )
 
 
 class Feed(NamedTuple):
@@ -35,11 +48,16 @@ class Feed(NamedTuple):
             array = value.view()
         else:
             try:
-                array = decode_tensor(value, dtype, tail).view()
-                if dtype is not None and array.dtype != dtype and is_described(value):
+                if isinstance(value, dict) and "handle" in value:
+                    raise unknown_handle(value["handle"])
+                given = type(value) is OnDevice
+                array = (value.array if given else decode_tensor(value, dtype, tail)).view()
+                if dtype is not None and array.dtype != dtype and (given or is_described(value)):
                     raise InvalidArgument(
                         f"expected {dtype_name(dtype)}, got {dtype_name(array.dtype)}"
                     )
+                if given and not isinstance(array, np.ndarray):
+                    return cast(NDArray, array)
             except Error as error:
                 raise type(error)(f"input '{self.name}': {error}", self.ref.node) from None
         array.setflags(False)
@@ -70,6 +88,7 @@ def find_tensor(graph: Graph, name: Any, ports: Mapping[str, Port], role: str) -
         raise InvalidArgument(f"expected each {role} to have a name, got {brief(name)}")
     name = str(name)
     if name in ports:
+        graph.find(ports[name].ref.node, f"the signature's {role}")
         return ports[name].ref
     if name in graph.tensors:
         return graph.tensors[name]

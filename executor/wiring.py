@@ -24,7 +24,8 @@ from .variant import Variant
 from .writes import written_variables
 
 _GRADIENTS = "request:gradients"
-_MOST_VARIANTS = 32
+# A variant's memory goes with its nodes: weights and kernels are shared.
+_MOST_VARIANTS, _MOST_VARIANT_NODES = 256, 100_000
 _NO_SIGNATURE = Signature({}, {})
 
 
@@ -66,7 +67,8 @@ class Wiring:
         targets = [graph.find(name.removeprefix("^"), "target").name for name in query.targets]
         self._ends: list[str] = []
         if names is None and found is not None:
-            names, targets = tuple(found.outputs), [*targets, *found.targets]
+            names = tuple(found.outputs)
+            targets += [graph.find(name, "the signature's target").name for name in found.targets]
         elif names is None:
             nodes = {feed.ref.node for feed in self.feeds}
             self._ends = graph_ends(graph, nodes, bool(query.targets))
@@ -75,7 +77,7 @@ class Wiring:
         graph = replace(graph, outputs=tuple(outputs), targets=(*targets, *self._ends))
         self.graph = _with_gradients(graph, query, {**signature.inputs, **signature.outputs})
         self._programs: Lru[Program] = Lru(4)
-        self._answers: Lru[Answer] = Lru(_MOST_VARIANTS)
+        self._answers: Lru[Answer] = Lru(_MOST_VARIANTS, _MOST_VARIANT_NODES)
         self.shortcuts = Shortcuts()
 
     def written_variables(self) -> set[str]:
@@ -97,7 +99,11 @@ class Wiring:
     def answer(self, arrays: Sequence[NDArray]) -> Answer:
         """Plans for these dtypes and shapes. Every input that the outputs need must be there."""
         key = tuple([(x.dtype, x.shape) for x in arrays])
-        return self._answers.get(key) or self._answers.obtain(key, lambda: self._runnable(key))
+        if (found := self._answers.get(key)) is not None:
+            return found
+        answer = self._runnable(key)
+        nodes = min(len(answer.variant.program.written.nodes), _MOST_VARIANT_NODES // 8)
+        return self._answers.obtain(key, lambda: answer, nodes)
 
     def sketch(self, specs: Sequence[Spec]) -> Answer:
         """Inputs that aren't fed count as they are declared, so this can't be run."""

@@ -26,6 +26,7 @@ from ...schemas.dtypes import (
 )
 from ...schemas.shapes import Spec, merge_dim, show_shape
 from ..autodiff import no_gradient
+from ..batch_rules import ELEMENTWISE, before_last
 from ..builder import Applied, Builder, Sym
 from ..context import check_memory, checkpoint
 from ..definition import Array, ArrayModule, Host
@@ -147,13 +148,15 @@ def _in_heap_order(keys: Array, k: int) -> Array:
             checkpoint()
             better = start + np.flatnonzero(row[start : start + _SHORT_ROW] < -heap[0][0])
             for column, key in zip(better.tolist(), row[better].tolist()):
-                heapq.heappushpop(heap, (-key, -column))
+                if -key > heap[0][0]:
+                    heapq.heappop(heap)
+                    heapq.heappush(heap, (-key, -column))
         columns[:] = [-column for _, column in heap]
         checkpoint()
     return found
 
 
-@op("TopKV2", infer=_top_shape, gradient=_top_gradient, **_SORTING)
+@op("TopKV2", infer=_top_shape, batch=before_last(1), gradient=_top_gradient, **_SORTING)
 def top_k(
     xp: ArrayModule, x: Array, k: Host, *, sorted: bool = True, index_type: DType = INT32
 ) -> list[Array]:
@@ -207,7 +210,7 @@ def _bucketize_shape(x: Spec, *, boundaries: tuple[float, ...]) -> Spec:
     return Spec(INT32, x.shape)
 
 
-@op("Bucketize", infer=_bucketize_shape, gradient=no_gradient, **_SORTING)
+@op("Bucketize", infer=_bucketize_shape, batch=ELEMENTWISE, gradient=no_gradient, **_SORTING)
 def bucketize(xp: ArrayModule, x: Array, *, boundaries: tuple[float, ...]) -> Array:
     # TensorFlow keeps the boundaries in float32, and compares integers with them as float32.
     dtype = FLOAT64 if x.dtype == FLOAT64 else FLOAT32

@@ -1,4 +1,4 @@
-"""Damaged files load or give a clear error: any other exception, or a warning, fails."""
+"""Damaged files load and run, or give a clear error: any other exception, or a warning, fails."""
 
 import random
 import shutil
@@ -7,12 +7,19 @@ from collections import Counter
 import pytest
 from google.protobuf import text_format
 
+import flowlane
+from flowlane.executor.describe import interface
+from flowlane.executor.engine import Engine
+from flowlane.executor.planner import Planner
 from flowlane.importers.tensorflow import protos
+from flowlane.schemas.dtypes import STRING
 from flowlane.schemas.errors import Error
+from flowlane.schemas.limits import Limits
 from tests.importers import samples
 from tests.importers.writing import attr, dtype, graph_def, read, shape, tensor, write
 
-ROUNDS = 300
+ROUNDS = 120
+ENGINE = Engine(Limits(max_memory_bytes=1 << 24), accelerators=())
 NUMBERS = [-1, 0, 1, 2, 7, 20, 1 << 30]
 ATTRS = [*map(attr, [-3, 1.5, "", "a", True]), dtype(11), dtype(7), shape(-1), tensor(1, [2])]
 OPS = ["Switch", "RefSwitch", "Merge", "Enter", "RefEnter", "Exit", "LoopCond", "Const", "Identity"]
@@ -20,11 +27,22 @@ OPS = ["Switch", "RefSwitch", "Merge", "Enter", "RefEnter", "Exit", "LoopCond", 
 
 def outcome(path):
     try:
-        read(path, max_memory_bytes=1 << 24, max_upload_bytes=1 << 24)
+        model = read(path, max_memory_bytes=1 << 24, max_upload_bytes=1 << 24)
     except Error as error:
         assert error.status < 500
         return "refused"
+    run(model)
     return "loaded"
+
+
+def run(model):
+    try:
+        planner = Planner(model, ENGINE)
+        wanted = interface(planner).inputs
+        inputs = {name: "a" if x.dtype == STRING else 3 for name, x in wanted.items()}
+        flowlane.Model(planner).run(inputs, tier="first", timeout_ms=20)
+    except Error as error:
+        assert error.status != 500
 
 
 def mutate_bytes(data, rng):
