@@ -1,5 +1,6 @@
 """A graph made ready for inputs of given dtypes and ranks: the passes that all its plans share."""
 
+import copy
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,7 +15,6 @@ from .annotations import annotate, apply_overrides, overridden
 from .engine import Engine
 from .machine import Machine
 from .passes.check import check, check_declared_types, refuse_unsupported
-from .passes.fold_scales import fold_scales
 from .passes.gradients import expand_gradients
 from .passes.infer import infer
 from .passes.inline import inline
@@ -48,6 +48,8 @@ class Program:
         self.engine, placing, saved = library.setting
         self.machine = library.setting.machine
         self.inputs, self.library = list(inputs), library
+        self.is_tuned = False
+        """For some shapes; so its weights are packed, and most kernels for others are at hand."""
         matched: dict[Override, list[str]] = {}
         # Twice: a call's device reaches its body, and a glob may name nodes inside the body.
         graph = apply_overrides(graph, placing.overrides, matched)
@@ -64,6 +66,14 @@ class Program:
         )
         """Node for node what the caller wrote, with its functions inlined."""
 
+    def fetching(self, outputs: Sequence[Ref]) -> "Program":
+        """The same, with other tensors of `written` for its outputs."""
+        other = copy.copy(self)
+        other.written = prune(replace(self.written, outputs=tuple(outputs)))
+        for cached in ("differentiated", "simplified"):
+            vars(other).pop(cached, None)
+        return other
+
     @cached_property
     def differentiated(self) -> Graph:
         return expand_gradients(self.written)
@@ -71,7 +81,7 @@ class Program:
     @cached_property
     def simplified(self) -> Graph:
         graph = simplify(self.differentiated, self.inputs, self.engine.limits)
-        return fold_scales(choose_layouts(graph, self.inputs, self.engine.limits))
+        return choose_layouts(graph, self.inputs, self.engine.limits)
 
 
 def _fetching(graph: Graph, ends: Collection[str]) -> Graph:
@@ -81,4 +91,7 @@ def _fetching(graph: Graph, ends: Collection[str]) -> Graph:
         for port, spec in enumerate(graph.nodes[name].outputs)
         if spec.dtype not in OPAQUE
     ]
-    return replace(graph, outputs=(*found, *graph.outputs))
+    # A target is never fused, and one that is fetched runs anyway.
+    fetched = {ref.node for ref in found}
+    targets = tuple(name for name in graph.targets if name not in fetched)
+    return replace(graph, outputs=(*found, *graph.outputs), targets=targets)

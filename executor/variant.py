@@ -15,9 +15,11 @@ from ..schemas.requests import Tier
 from ..schemas.shapes import Spec
 from .dispatch import execute
 from .fallbacks import Fallback, fallbacks
+from .machine import ALL_ON_HOST, Residence
 from .passes.cluster import cluster
 from .passes.copies import insert_copies
 from .passes.patterns import fuse_patterns
+from .passes.infer import infer
 from .passes.layout import choose_layouts
 from .passes.place import place
 from .passes.simplify import expand_composites, simplify
@@ -34,8 +36,10 @@ _HOT_RUNS, _HOT_SECONDS = 8, 0.05
 
 
 class Variant:
-    def __init__(self, program: Program, inputs: Sequence[Spec]) -> None:
-        self.program, self.inputs = program, list(inputs)
+    def __init__(
+        self, program: Program, inputs: Sequence[Spec], residence: Residence = ALL_ON_HOST
+    ) -> None:
+        self.program, self.inputs, self.residence = program, list(inputs), residence
         self.measured: Timings = {}
         self._plans: dict[str, Plan] = {}
         self.best: Plan | None = None
@@ -48,9 +52,11 @@ class Variant:
         program = self.program
         graph = program.simplified
         if not all(map(Spec.says_the_same, self.inputs, program.inputs)):
+            # A composite that was expanded before sizes were known has yet to check them.
+            infer(program.written, self.inputs)
             graph = simplify(graph, self.inputs, program.engine.limits)
             graph = choose_layouts(graph, self.inputs, program.engine.limits)
-        return place(graph, program.machine, program.annotations)
+        return place(graph, program.machine, program.annotations, self.residence)
 
     @cached_property
     def fallbacks(self) -> list[Fallback]:
@@ -60,12 +66,12 @@ class Variant:
         program = self.program
         if tier == "reference":
             graph = expand_composites(program.differentiated, self.inputs)
-            graph = place(graph, program.machine, program.annotations)[0]
+            graph = place(graph, program.machine, program.annotations, self.residence)[0]
         else:
             graph = self.placed[0]
         if tier == "tuned":
             graph = cluster(fuse_patterns(graph), program.machine)
-        return schedule(insert_copies(graph, ()), program.machine, self.measured)
+        return schedule(insert_copies(graph, self.residence.kept), program.machine, self.measured)
 
     def plan(self, tier: Tier) -> Plan:
         """Builds the plan if need be; threads that want it at the same time wait for one."""
@@ -82,6 +88,7 @@ class Variant:
                         for callee in callees(node):
                             callee.tune()
                     self._plans[tier] = plan
+                    self.program.is_tuned |= tier == "tuned"
                     self.best = self._plans.get("tuned") or self._plans.get("first")
             finally:
                 lock.release()
@@ -102,7 +109,7 @@ class Variant:
         self._runs += 1
         self._seconds += seconds
         hot = self._runs >= _HOT_RUNS or (self._runs >= 2 and self._seconds >= _HOT_SECONDS)
-        if hot and may_tune:
+        if (hot or self.program.is_tuned) and may_tune:
             self._hot = True
             variant = weakref.ref(self)
             self.program.engine.in_background(lambda: _tune(variant()))

@@ -62,5 +62,11 @@ def _fits(itemsize: int) -> tuple[list[float], list[float]]:
 
 
 def _fit(function: Callable[[float], float], degree: int, low: float, high: float) -> list[float]:
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
-    return [float(c) for c in series.convert(kind=np.polynomial.Polynomial).coef]
+    exact, fitted = np.vectorize(function), np.polynomial.Polynomial([0.0])
+    # The second round fits what the first lost to rounding.
+    for _ in range(2):
+        rest = np.polynomial.Chebyshev.interpolate(
+            lambda x, so_far: exact(x) - so_far(x), degree, (low, high), args=(fitted,)
+        )
+        fitted += rest.convert(kind=np.polynomial.Polynomial)
+    return [float(c) for c in fitted.coef]

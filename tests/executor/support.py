@@ -1,3 +1,4 @@
+import functools
 import itertools
 import threading
 
@@ -11,7 +12,13 @@ from flowlane.schemas.limits import Limits
 
 # Only a failing test ever waits this long.
 PATIENCE = 30
+WIDTHS = [128, 256, 512]
 _serial = itertools.count()
+
+
+@functools.cache
+def engine_of_width(bits):
+    return Engine(threads=3, accelerators=(), vector_bits=bits)
 
 
 def load_on(engine, source):

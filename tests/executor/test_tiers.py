@@ -1,19 +1,9 @@
 """The reference, first and tuned tiers agree on random graphs, at each vector width."""
 
-import functools
-
 import pytest
 
-from flowlane.executor.engine import Engine
-from tests.executor.support import load_on
+from tests.executor.support import WIDTHS, engine_of_width, load_on
 from tests.random_graphs import RandomGraph
-
-WIDTHS = [128, 256, 512]
-
-
-@functools.cache
-def engine_of_width(bits):
-    return Engine(threads=3, accelerators=(), vector_bits=bits)
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -1,0 +1,139 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import flowlane
+from flowlane.kernels.codegen import library, native
+from flowlane.kernels.codegen.compiling import compile_apart
+from flowlane.kernels.codegen.target import Target
+from tests.executor.support import WIDTHS, engine_of_width, load_on
+from tests.kernels.codegen import networks
+from tests.kernels.codegen.guarded import guard_pages
+from tests.kernels.table import assert_close, sample
+from tests.random_graphs import RandomGraph
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """Every kernel that plans ask for."""
+    asked, load = set(), native.load
+
+    def noting(wanted, target):
+        asked.update(wanted)
+        return load(wanted, target)
+
+    monkeypatch.setattr(native, "load", noting)
+    return asked
+
+
+def check(model, feeds):
+    want, got = (model.run(feeds, tier=tier) for tier in ("reference", "tuned"))
+    for name in want:
+        assert_close(got[name], want[name])
+
+
+@pytest.mark.parametrize("bits", WIDTHS)
+@pytest.mark.parametrize("network", networks.NETWORKS)
+def test_kernels_agree_with_numpy_and_stay_inside_their_buffers(network, bits):
+    graph, feeds = networks.built(network)
+    model = load_on(engine_of_width(bits), graph)
+    check(model, feeds)
+    steps = model.run(feeds, tier="tuned", trace=True).trace[:-1]
+    assert [step["args"]["op"] for step in steps] == ["generated"]
+    for at_end in (False, True):
+        with guard_pages(at_end):
+            check(load_on(engine_of_width(bits), graph), feeds)
+
+
+@pytest.mark.parametrize("seed", range(1, 24, 2))
+def test_random_graphs_stay_inside_their_buffers(seed):
+    case = RandomGraph(seed, windows=True)
+    with guard_pages(at_end=True):
+        model = load_on(engine_of_width(WIDTHS[seed % 3]), case.graph)
+        case.check(model.run(case.feeds, outputs=case.outputs, tier="tuned"))
+
+
+def test_the_guard_pages_catch_a_kernel_that_reads_too_far():
+    script = """
+from flowlane.kernels.codegen.functions import Pointer
+from tests.kernels.codegen.test_kernels import *
+load = Pointer.load
+Pointer.load = lambda self, lanes=0, mask=None, otherwise=0: load(self, lanes)
+graph, feeds = networks.built(networks.broadcasts)
+with guard_pages(at_end=True):
+    flowlane.load(graph).run(feeds, tier="tuned")
+"""
+    root = Path(__file__).parents[3]
+    ended = subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True)
+    assert -ended.returncode in (signal.SIGSEGV, signal.SIGBUS), ended.stderr
+
+
+def test_the_networks_reach_every_kind_of_kernel_and_each_compiles_for_neon(kernels):
+    for network in networks.NETWORKS:
+        graph, feeds = networks.built(network)
+        load_on(engine_of_width(128), graph).warm_up(feeds)
+    one_of_each = {type(kernel): kernel for kernel in kernels}
+    assert set(one_of_each) == set(native.Kernel.__subclasses__())
+    arm = Target("aarch64-unknown-linux-gnu", "generic", "+neon", 16)
+    for kernel in one_of_each.values():
+        image = compile_apart(library.module_text(kernel, arm), arm)
+        assert (image[:4], image[18]) == (b"\x7fELF", 183)
+
+
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+def test_winograd_keeps_a_special_value_where_the_direct_way_has_it(special, kernels):
+    graph, feeds = networks.built(networks.winograd)
+    feeds["x0"][1, 5, 6, 7] = special
+    check(flowlane.load(graph), feeds)
+    assert "Interpolate" in {type(kernel).__name__ for kernel in kernels}
+
+
+def test_other_sizes_share_kernels_and_packed_weights(kernels, monkeypatch):
+    g, weights = flowlane.Graph(), sample(40, 70)
+    g.op("Softmax", g.op("Tanh", g.placeholder("x", "float32") @ weights), name="y")
+    model = flowlane.load(g)
+    for rows in range(6, 12):
+        model.warm_up({"x": sample(rows, 40)})
+    before = set(kernels)
+    monkeypatch.delattr("flowlane.kernels.codegen.panels.packed")
+    for rows in (12, 31, 500):
+        check(model, {"x": sample(rows, 40)})
+    assert kernels == before
+
+
+def test_a_long_run_stops_between_native_calls(monkeypatch):
+    g, x = flowlane.Graph(), {"x": sample(256, 256) / 16}
+    h = g.placeholder("x", "float32")
+    for _ in range(20):
+        h = h @ h
+    monkeypatch.setattr(native, "_SEGMENT_US", 50)
+    model, checks = flowlane.load(g), []
+    model.warm_up(x)
+
+    def cancel_on_the_third():
+        checks.append(None)
+        if len(checks) == 3:
+            raise flowlane.Cancelled("stop")
+
+    monkeypatch.setattr(native, "checkpoint", cancel_on_the_third)
+    with pytest.raises(flowlane.Cancelled):
+        model.run(x)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_runs_a_tuned_plan():
+    graph, feeds = networks.built(networks.convolutions)
+    model = flowlane.load(graph)
+    want = model.run(feeds, tier="tuned")
+    if (child := os.fork()) == 0:
+        try:
+            got = model.run(feeds, tier="tuned")
+            os._exit(not all(np.array_equal(got[name], want[name]) for name in want))
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
