@@ -6,7 +6,6 @@ from typing import NamedTuple
 from ..kernels.handlers.base import DeviceModel
 from ..kernels.handlers.gpu import GpuModel
 from ..schemas.devices import HOST, Device
-from ..schemas.graph import Graph
 
 
 class Residence(NamedTuple):
@@ -14,11 +13,8 @@ class Residence(NamedTuple):
 
     inputs: Sequence[Device] = ()
     """By position. Those left out are on the host."""
-    kept: Sequence[int] = ()
-    """Positions among the outputs, counted from the end."""
-
-    def kept_positions(self, graph: Graph) -> set[int]:
-        return {position % len(graph.outputs) for position in self.kept}
+    kept: frozenset[int] = frozenset()
+    """Positions among the outputs."""
 
 
 ALL_ON_HOST = Residence()

@@ -49,14 +49,17 @@ def assign(problem: Problem) -> list[int]:
     for number, tensor in enumerate(problem.tensors):
         for unit in touching.keys() & {tensor.maker, *tensor.readers}:
             touching[unit].append(number)
-    exact = len(wanted) == 2 and len(free) <= _WINDOW
+    if len(free) > _WINDOW:
+        starts, rounds = wanted[:2], 2
+    else:
+        starts, rounds = (wanted[:1], 1) if len(wanted) == 2 else (wanted, _MOST_ROUNDS)
     solutions = []
-    for start in wanted[: 1 if exact else None if len(free) <= _WINDOW else 2]:
+    for start in starts:
         devices = [
             start if times[start] < math.inf else other
             for times, other in zip(problem.compute, cheapest)
         ]
-        _Search(problem, devices, touching).improve(wanted, 1 if exact else _MOST_ROUNDS)
+        _Search(problem, devices, touching).improve(wanted, rounds)
         solutions.append(devices)
     return min(solutions, key=problem.total)
 
@@ -76,14 +79,15 @@ class _Search:
     def improve(self, wanted: Sequence[int], rounds: int) -> None:
         free, before = list(self._touching), self._problem.total(self._devices)
         for turn in range(rounds):
-            # Every other round, the windows lie across the last one's edges.
-            shift = _WINDOW // 2 if turn % 2 and len(free) > _WINDOW else 0
-            for start in range(-shift, len(free), _WINDOW):
+            # Every other round goes backwards, with windows across the last one's edges.
+            back = turn % 2 and len(free) > _WINDOW
+            starts = range(-_WINDOW // 2 if back else 0, len(free), _WINDOW)
+            for start in reversed(starts) if back else starts:
                 for a, b in itertools.combinations(wanted, 2):
                     checkpoint()
                     self._trade(free[max(start, 0) : start + _WINDOW], a, b)
             after = self._problem.total(self._devices)
-            if after > 0.999 * before:
+            if turn and after > 0.999 * before:
                 return
             before = after
 

@@ -62,7 +62,7 @@ class Choices:
         # A device's own number is also that of a unit which never leaves it.
         compute = [self._only(device) for device in self.devices]
         groups: dict[Hashable, int] = {}
-        homes = dict(zip(graph.inputs, residence.inputs))
+        homes = {n: d for n, d in zip(graph.inputs, residence.inputs) if d in machine.devices}
         for node in graph:
             checkpoint()
             if node.op in _SOURCES:
@@ -80,7 +80,7 @@ class Choices:
                 compute.append(times)
             else:
                 compute[unit] = [a + b for a, b in zip(compute[unit], times)]
-        self.problem = Problem(compute, self._tensors(residence.kept_positions(graph)))
+        self.problem = Problem(compute, self._tensors(residence.kept))
         self._compute = compute
 
     def _annotation(self, node: Node) -> Annotation:
@@ -151,7 +151,9 @@ class Choices:
         annotation, unit = self._annotation(node), self.units[node.name]
         if node.name in self._forced:
             return None if annotation.fell_back else self._forced[node.name]
-        if annotation.reason or node.op in _SOURCES:
+        if node.op == "Placeholder" and not annotation.fell_back:
+            return "an input, which arrives here"
+        if annotation.reason or node.op == "Const":
             return None
         if unit in self._anchors:
             return f"colocated with '{self._anchors[unit]}', which runs on the host"

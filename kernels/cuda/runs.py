@@ -93,7 +93,8 @@ class _Run:
             cluster, outer = _Cluster(region), dict(zip(region.inputs, node.inputs))
             read = [outer[ref] for ref in cluster.reads]
             made = [Ref(node.name, port) for port in range(len(node.outputs))]
-            self._steps.append((cluster, read, made, dead := []))
+            dead: list[Ref] = []
+            self._steps.append((cluster, read, made, dead))
             last_use.update(dict.fromkeys(read, dead))
         for ref in last_use.keys() - set(run.outputs):
             last_use[ref].append(ref)

@@ -11,6 +11,7 @@ from time import perf_counter
 
 import numpy as np
 
+from ..cache import cache_folder
 from ..costs import Rates
 from ..definition import ArrayModule
 from .base import Accelerator, OpHandler
@@ -23,13 +24,9 @@ _SMALL_OPS = 100
 
 def calibrate(handler: OpHandler, xp: ArrayModule) -> None:
     """Replace the handler's typical rates with measured ones."""
-    identity = repr(
-        (handler.describe(), xp.__version__, os.uname().nodename, os.getenv("CUPY_TF32"))
-    )
-    cache = os.getenv("FLOWLANE_CACHE_DIR") or Path(
-        os.getenv("XDG_CACHE_HOME") or Path("~/.cache").expanduser(), "flowlane"
-    )
-    path = Path(cache, "rates", f"{hashlib.sha256(identity.encode()).hexdigest()[:20]}.json")
+    identity = handler.describe(), xp.__version__, os.uname().nodename, os.getenv("CUPY_TF32")
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()
+    path = cache_folder() / "rates" / f"{digest[:20]}.json"
     if (rates := _read(path)) is None:
         rates = _measured(handler, xp)
         with suppress(OSError):

@@ -140,8 +140,9 @@ class GpuHandler(GpuModel, Accelerator):
         return np.asarray(array.get())
 
     def adopt(self, foreign: Any) -> Array:
-        with self.translating(), self.lane("compute"):
-            # The producer makes the current stream wait for its own work.
+        # The producer makes the current stream wait for its own work. That must not be one of
+        # ours, which CuPy as the producer would take for the stream that the work is on.
+        with self.translating(), self.cupy.cuda.Device(self._ordinal):
             array = self.cupy.from_dlpack(foreign)
             self.fence().synchronize()
         return array

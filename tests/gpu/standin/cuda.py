@@ -35,7 +35,7 @@ class _State:
 
     def reset(self):
         self.counts = Counter()
-        """Of launches, waits, and copies: "to_device", "to_host" and "peer"."""
+        """Of launches, of the host's stalls, and of copies: "to_device", "to_host" and "peer"."""
         self.races = []
         self.capacity = float("inf")
         self.fault = None
@@ -95,11 +95,14 @@ class Event:
     def done(self):
         if state.quick:
             _host_learns(self._clock)
+        return self._has_passed()
+
+    def _has_passed(self):
         return all(state.host.get(stream, 0) >= tick for stream, tick in self._clock.items())
 
     def synchronize(self):
         _check_health()
-        state.counts["waits"] += 1
+        state.counts["stalls"] += not self._has_passed()
         _host_learns(self._clock)
 
 

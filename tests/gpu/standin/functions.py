@@ -35,7 +35,8 @@ _ON_ARRAYS = """argmax a axis, argsort a axis kind, argwhere a, ascontiguousarra
     linalg.solve a b, lib.stride_tricks.as_strided x shape strides"""
 _CREATING = """arange start stop step dtype, linspace start stop num * dtype, empty shape dtype,
     full shape fill_value dtype, ones shape dtype, zeros shape dtype, asarray a dtype order,
-    array obj dtype * order, from_dlpack array, random.default_rng seed, einsum, ix_, broadcast_arrays"""
+    array obj dtype * order, from_dlpack array, random.default_rng seed, einsum, ix_,
+    broadcast_arrays"""
 SIGNATURES = [Signature(text) for text in f"{_ON_ARRAYS},{_CREATING}".split(",")]
 VARIADIC = {"matmul", "einsum", "ix_", "broadcast_arrays"}
 

@@ -1,0 +1,76 @@
+"""Tensors that stay on a device between runs."""
+
+import numpy as np
+
+from ...executor.engine import Engine
+from ...executor.kept import KeptTensor
+from ...schemas.devices import HOST, parse_device
+from ...schemas.dtypes import PLAIN
+from ...schemas.graph_json import read_object
+from ...schemas.result import Result
+from ...schemas.tensor_codec import Encoding, Tail, decode_tensor
+from ..api_models import Returned, Tensor, about
+from ..call import Body
+from ..encoding import check_reply_size, parse, wire_tensor
+from ..reply import Reply, binary_reply, json_reply
+from ..routing import Current, Routes
+
+routes = Routes("Tensors")
+
+_EXAMPLE = {"dtype": "float32", "shape": [2, 2], "data": [1, 2, 3, 4], "device": "gpu"}
+
+
+class TensorToKeep(Tensor):
+    device: str | None = about("By default the first GPU. One that is missing falls back")
+
+
+class Kept(Returned):
+    handle: str
+    dtype: str
+    shape: list[int]
+    device: str
+
+
+@routes.add("POST", "/v1/tensors", body=TensorToKeep, reply=Kept, examples={"A matrix": _EXAMPLE})
+async def put_tensor(call: Current) -> Reply:
+    """Put a tensor on a device.
+
+    Feed it to runs as `{"handle": HANDLE}`. It expires when it has not been used for a while.
+    """
+    service = call.service
+    with service.admission:
+        body = await call.body()
+        return json_reply(dict(await service.compute(lambda: _kept(service.engine, body))))
+
+
+@routes.add("GET", "/v1/tensors/{handle}", reply=Tensor)
+async def read_tensor(call: Current, handle: str, encoding: Encoding = "json") -> Reply:
+    """Read a kept tensor."""
+    service = call.service
+
+    def read() -> Reply:
+        array, tail = np.asarray(service.engine.tensors.find(handle)), Tail()
+        check_reply_size(Result({handle: array}, {}, [], "", {}, None), encoding, service.limits)
+        tensor = wire_tensor(array, encoding, tail)
+        return binary_reply(tensor, tail.parts) if encoding == "binary" else json_reply(tensor)
+
+    with service.admission:
+        return await service.compute(read)
+
+
+@routes.add("DELETE", "/v1/tensors/{handle}", status=204)
+async def free_tensor(call: Current, handle: str) -> Reply:
+    """Free a kept tensor."""
+    call.service.engine.tensors.remove(handle)
+    return Reply(status=204)
+
+
+def _kept(engine: Engine, body: Body) -> KeptTensor:
+    fields = read_object(parse(body, engine.limits), "the tensor", None, "dtype")
+    asked, machine = parse_device(fields.pop("device", None)), engine.machine
+    array = decode_tensor(fields, tail=body.tail)
+    gpus = [device for device in machine.devices if device != HOST]
+    choices = (machine.matching(asked) if asked else []) + gpus if array.dtype in PLAIN else []
+    device = choices[0] if choices else HOST
+    # A view of the body would keep all of that alive.
+    return engine.tensors.keep(array.copy() if device == HOST else array, device)

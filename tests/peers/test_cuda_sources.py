@@ -1,0 +1,114 @@
+"""Every generated CUDA source: NVRTC compiles it, and its host build agrees with NumPy."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import flowlane
+from flowlane.commands.check import _request
+from flowlane.commands.samples import SAMPLES
+from flowlane.executor.crosscheck import first_difference
+from flowlane.executor.engine import Engine
+from flowlane.kernels.cuda.source import Kernel, kernel, module_source
+from flowlane.kernels.handlers.gpu import open_gpus
+from flowlane.kernels.registry import OPS
+from flowlane.schemas.devices import Device
+from flowlane.schemas.limits import Limits
+from tests.executor.support import load_on
+from tests.gpu import standin, timing, workloads
+from tests.gpu.generated import ON_GPU, one_of_each, random_trial, run_together, table_trial
+from tests.gpu.test_ops import NAMES, numeric
+
+pytestmark = pytest.mark.filterwarnings("ignore:CUDA path could not be detected")
+
+
+@pytest.fixture
+def load():
+    standin.cuda.state.reset()
+    standin.modules.sources.clear()
+    yield functools.partial(load_on, Engine(accelerators=open_gpus(standin, [0, 1])))
+    assert standin.cuda.state.races == []
+
+
+def compile_with_nvrtc(source):
+    from cupy_backends.cuda.libs import nvrtc
+
+    for architecture in (80, 90):
+        program = nvrtc.createProgram(source, "generated.cu", (), ())
+        try:
+            nvrtc.compileProgram(program, ["--std=c++17", "-ftz=true", f"-arch=sm_{architecture}"])
+            assert nvrtc.getCUBIN(program).startswith(b"\x7fELF")
+        except nvrtc.NVRTCError:
+            pytest.fail(nvrtc.getProgramLog(program)[:3000])
+        finally:
+            nvrtc.destroyProgram(program)
+
+
+def compile_all_loaded():
+    sources = standin.modules.sources
+    assert sources
+    compile_with_nvrtc(module_source(Kernel(name, text, 1) for name, text in sources.items()))
+
+
+def test_a_bad_source_is_noticed():
+    with pytest.raises(pytest.fail.Exception, match="undefined"):
+        compile_with_nvrtc(module_source([kernel([], ["missing(thread);"], 1, 1)]))
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_the_op_table(load, part):
+    cases = [case for op in NAMES[part::4] for case in numeric(op) if case.error is None]
+    run_together([table_trial(load, case) for case in cases])
+    compile_all_loaded()
+
+
+def test_every_expression_is_reached(load):
+    for op in [name for name, definition in OPS.items() if definition.primitive]:
+        trials = (table_trial(load, case) for case in numeric(op) if case.error is None)
+        assert any(t.model.plan(t.feeds)["clusters"] for t in trials), op
+
+
+def test_random_graphs(load):
+    run_together([random_trial(load, seed, on_gpu=seed % 2) for seed in range(100, 220)])
+    compile_all_loaded()
+
+
+def test_each_kind_of_kernel(load):
+    run_together(one_of_each(load))
+    compile_all_loaded()
+
+
+def test_resnet50_compiles(load):
+    graph, x = workloads.resnet50()
+    load(graph).warm_up({"x": x}, overrides=ON_GPU)
+    compile_all_loaded()
+
+
+def test_more_elements_than_an_int_can_count():
+    standin.modules.sources.clear()
+    g = flowlane.Graph("gpu")
+    x = g.placeholder("x", "float16", [2**16, 2**16])
+    g.op("Softmax", x * np.ones(2**16, np.float16))
+    engine = Engine(Limits(max_memory_bytes=2**40), accelerators=open_gpus(standin, [0]))
+    load_on(engine, g).warm_up({"x": np.broadcast_to(np.float16(0), (2**16, 2**16))})
+    assert ["u64 index" in text for text in standin.modules.sources.values()] == [True, True]
+    compile_all_loaded()
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_the_samples_of_the_check_command(load, name):
+    planner = load(SAMPLES[name]())._planner
+    for tier in ("first", "tuned"):
+        assert first_difference(planner, _request(planner, {}, {}), Device("GPU", 1), tier) is None
+    compile_all_loaded()
+
+
+@pytest.mark.parametrize("name", ["chain", "mlp", "elementwise", "branches", "resnet50"])
+def test_the_pytorch_column_computes_the_same(name):
+    torch = pytest.importorskip("torch")
+
+    graph, x = getattr(workloads, name)(1)
+    want = flowlane.load(graph).run({"x": x}, tier="first")["y"]
+    run = timing.plain_calls(graph, timing.torch_ops(torch, "cpu"))
+    assert timing.milliseconds(run, x, want, 0) != "WRONG"
