@@ -100,9 +100,12 @@ class Subgraph:
         key = tuple((*s[:2], s.held, None if s.value is None else s.value.tobytes()) for s in specs)
         return self._inferred.obtain(key, lambda: self._results(specs))
 
-    def _results(self, arguments: Sequence[Spec]) -> list[Spec]:
+    def for_any_shapes(self, arguments: Sequence[Spec]) -> Program:
         bare = tuple(Spec(s.dtype, () if s.dtype in OPAQUE else None) for s in arguments)
-        program = self._shapeless.obtain(bare, lambda: self._program(bare))
+        return self._shapeless.obtain(bare, lambda: self._program(bare))
+
+    def _results(self, arguments: Sequence[Spec]) -> list[Spec]:
+        program = self.for_any_shapes(arguments)
         graph = program.written
         # It may never be called with these shapes. If it is, that call fails.
         with suppress(InvalidArgument, TooLarge):
@@ -136,6 +139,10 @@ class Subgraph:
             program = self._programs.obtain(
                 ranks, lambda: self._program(_informed(ranks, self._common))
             )
+            for node in program.written:
+                if node.op == "Placeholder" and node.name not in program.written.inputs:
+                    message = f"function '{self.name}' needs '{node.name}', which nothing can feed"
+                    raise InvalidArgument(message)
             self._variants[key] = Variant(program, _informed(specs, self._known))
         return self._variants[key]
 

@@ -15,6 +15,7 @@ from ..schemas.dtypes import DType
 from ..schemas.errors import InvalidArgument
 from ..schemas.shapes import Spec
 from .attributes import Attribute
+from .batch_rules import BatchRule
 
 ArrayModule: TypeAlias = Any
 """NumPy or CuPy."""
@@ -59,6 +60,8 @@ class OpDef:
     """By default, one for each element of the largest input or output."""
     gradient: GradientRule | None = None
     """A composite may leave this to its expansion."""
+    batch: BatchRule | None = None
+    """How it treats the batch axis. An op with neither this nor an expansion prevents batching."""
     primitive: Primitive | None = None
     stateful: bool = False
     """Has an effect, or may differ between runs: it is never folded, merged or dropped."""

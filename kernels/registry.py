@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from ..schemas.errors import Error, InvalidArgument, suggestion
 from ..schemas.shapes import Spec
+from .batch_rules import BatchRule
 from .definition import FlopRule, GradientRule, OpDef, Primitive, ShapeRule
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -18,6 +20,7 @@ class Traits(TypedDict, total=False):
 
     flops: FlopRule | None
     gradient: GradientRule | None
+    batch: BatchRule | None
     primitive: Primitive | None
     stateful: bool
     writes: bool
@@ -53,6 +56,11 @@ def op(
         return kernel
 
     return decorate
+
+
+def host_ops(why: str) -> Callable[..., Callable[[F], F]]:
+    """`op`, for a family that is all `host_only`."""
+    return partial(op, host_only=why)
 
 
 def composite(

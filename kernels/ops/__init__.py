@@ -57,6 +57,7 @@ from . import (  # noqa: F401
     solvers,
     sparse,
     stateless_random,
+    strided,
     string_codecs,
     strings,
     suppression,

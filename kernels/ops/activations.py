@@ -4,6 +4,7 @@ from typing import Any
 
 from ...schemas.dtypes import FLOAT32, FLOATS, REALS
 from ...schemas.shapes import Spec
+from ..batch_rules import before_last
 from ..builder import Applied, Builder, Sym
 from ..definition import Array, ArrayModule, GradientRule
 from ..registry import composite, op
@@ -141,7 +142,7 @@ def _below_peak(logits: Array) -> Array:
 _ROW_WISE: Any = {"infer": _row_shape, "flops": per_element(TRANSCENDENTAL + 4), "widen": True}
 
 
-@op("Softmax", gradient=_softmax_gradient, **_ROW_WISE)
+@op("Softmax", batch=before_last(1), gradient=_softmax_gradient, **_ROW_WISE)
 def softmax(xp: ArrayModule, logits: Array) -> Array:
     y = _below_peak(logits)
     xp.exp(y, out=y)
@@ -149,7 +150,7 @@ def softmax(xp: ArrayModule, logits: Array) -> Array:
     return y
 
 
-@op("LogSoftmax", gradient=_log_softmax_gradient, **_ROW_WISE)
+@op("LogSoftmax", batch=before_last(1), gradient=_log_softmax_gradient, **_ROW_WISE)
 def log_softmax(xp: ArrayModule, logits: Array) -> Array:
     y = _below_peak(logits)
     y -= xp.log(xp.exp(y).sum(axis=-1, keepdims=True))

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from ...schemas.dtypes import BOOLS, FLOATS, INEXACT, NUMBERS, REALS, TENSORS
 from ...schemas.shapes import Shape, Spec, merge, merge_dim
+from ..batch_rules import EACH_OF_FIRST, ELEMENTWISE, before_last
 from ..builder import Applied, Builder, Sym
 from ..definition import Array, ArrayModule
 from ..registry import composite, op
@@ -28,6 +29,7 @@ def _add_in_turn(g: Builder, *terms: Sym) -> Sym | None:
 @op(
     "AddN",
     infer=_sum_shape,
+    batch=ELEMENTWISE,
     expand=_add_in_turn,
     gradient=lambda op, grad: [grad] * len(op.inputs),
     widen=True,
@@ -119,7 +121,13 @@ def _select_gradient(op: Applied, grad: Sym) -> list[Sym | None]:
     return [None, g.op("Select", condition, grad, zeros), g.op("Select", condition, zeros, grad)]
 
 
-@op("Select", infer=_select_shape, expand=_select_by_broadcasting, gradient=_select_gradient)
+@op(
+    "Select",
+    infer=_select_shape,
+    batch=before_last(0, inputs=3),
+    expand=_select_by_broadcasting,
+    gradient=_select_gradient,
+)
 def select_rows(xp: ArrayModule, condition: Array, x: Array, y: Array) -> Array:
     return xp.where(condition.reshape(_by_rows(condition.shape, x.ndim)), x, y)
 
@@ -148,6 +156,7 @@ def _add_bias(g: Builder, x: Sym, bias: Sym, *, data_format: Layout) -> Sym | No
 @op(
     "BiasAdd",
     infer=_bias_shape,
+    batch=EACH_OF_FIRST,
     expand=_add_bias,
     gradient=lambda op, grad: [grad, op.g.op("BiasAddGrad", grad, **op.attrs)],
     widen=True,

@@ -9,6 +9,7 @@ import numpy as np
 from ...schemas.dtypes import FLOAT32, FLOAT64, INT32
 from ...schemas.errors import InvalidArgument, brief
 from ...schemas.shapes import Dim, NDArray, Spec
+from ..batch_rules import before_last
 from ..context import check_memory, checkpoint
 from ..convolve import chunks
 from ..definition import Array, ArrayModule, Host
@@ -54,7 +55,7 @@ def _wav_shape(contents: Spec, *, desired_channels: int, desired_samples: int) -
     return [Spec(FLOAT32, tuple(None if size == -1 else size for size in sizes)), Spec(INT32, ())]
 
 
-@op("DecodeWav", infer=_wav_shape, variable_time=True)
+@op("DecodeWav", infer=_wav_shape, host_only="it reads a file's bytes", variable_time=True)
 def decode_wav(
     xp: ArrayModule, contents: Array, *, desired_channels: int = -1, desired_samples: int = -1
 ) -> list[Array]:
@@ -166,7 +167,12 @@ def _mfcc_shape(
     return Spec(common_dtype(_SAMPLES, power), (channels, frames, dct_coefficient_count))
 
 
-@op("Mfcc", infer=_mfcc_shape, flops=lambda inputs, outputs, **_: 50 * inputs[0].least_size)
+@op(
+    "Mfcc",
+    infer=_mfcc_shape,
+    batch=before_last(1),
+    flops=lambda inputs, outputs, **_: 50 * inputs[0].least_size,
+)
 def mfcc(
     xp: ArrayModule,
     power: Array,

@@ -27,6 +27,7 @@ from ...schemas.dtypes import (
 from ...schemas.errors import InvalidArgument
 from ...schemas.shapes import Spec, broadcast
 from ..autodiff import sum_to_shape
+from ..batch_rules import ELEMENTWISE
 from ..builder import Applied, Builder, Sym
 from ..codegen import vector_math as vm
 from ..codegen.values import SUPPORTED, Value
@@ -203,6 +204,7 @@ def _select_gradient(op: Applied, grad: Sym) -> list[Sym | None]:
 @op(
     "SelectV2",
     infer=_select_shape,
+    batch=ELEMENTWISE,
     gradient=_select_gradient,
     primitive=Primitive(Value.select, SUPPORTED, "{0} ? {1} : {2}", None),
 )

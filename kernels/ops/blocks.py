@@ -8,6 +8,7 @@ import numpy as np
 from ...schemas.dtypes import TENSORS
 from ...schemas.shapes import Dim, Dims, Spec, check_rank
 from ..attributes import Ints
+from ..batch_rules import ACROSS, PER_IMAGE, Mixed, Rows, Use
 from ..builder import Builder, Sym
 from ..definition import Array, ArrayModule, Host
 from ..registry import composite, op
@@ -53,7 +54,7 @@ def _from_depth_shape(x: Spec, *, block_size: int, data_format: Layout) -> Spec:
     return Spec(common_dtype(TENSORS, x), shape)
 
 
-@op("SpaceToDepth", infer=_to_depth_shape, gradient=undone_by("DepthToSpace"))
+@op("SpaceToDepth", infer=_to_depth_shape, batch=PER_IMAGE, gradient=undone_by("DepthToSpace"))
 def space_to_depth(
     xp: ArrayModule, x: Array, *, block_size: int, data_format: Layout = "NHWC"
 ) -> Array:
@@ -65,7 +66,7 @@ def space_to_depth(
     return blocks.reshape(_in_layout(data_format, n, h // b, w // b, c * b * b))
 
 
-@op("DepthToSpace", infer=_from_depth_shape, gradient=undone_by("SpaceToDepth"))
+@op("DepthToSpace", infer=_from_depth_shape, batch=PER_IMAGE, gradient=undone_by("SpaceToDepth"))
 def depth_to_space(
     xp: ArrayModule, x: Array, *, block_size: int, data_format: Layout = "NHWC"
 ) -> Array:
@@ -125,7 +126,32 @@ def _block_axes_first(count: int) -> list[int]:
     return [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)]
 
 
-@op("SpaceToBatchND", infer=_to_batch_shape, gradient=undone_by("BatchToSpaceND"))
+def _turns_and_blocks(use: Use) -> tuple[int, int]:
+    use.require_shared(1, 2)
+    if use.rows(0).axis:
+        raise Mixed(ACROSS)
+    return use.rows(0).outer, math.prod(use.value(1))
+
+
+def _to_batch_rows(use: Use) -> Rows:
+    """The whole batch comes once for each place in a block."""
+    turns, blocks = _turns_and_blocks(use)
+    return Rows(0, turns * blocks)
+
+
+def _from_batch_rows(use: Use) -> Rows:
+    turns, blocks = _turns_and_blocks(use)
+    if turns % blocks:
+        raise Mixed(ACROSS)
+    return Rows(0, turns // blocks)
+
+
+@op(
+    "SpaceToBatchND",
+    infer=_to_batch_shape,
+    batch=_to_batch_rows,
+    gradient=undone_by("BatchToSpaceND"),
+)
 def space_to_batch(xp: ArrayModule, x: Array, block_shape: Host, paddings: Host) -> Array:
     blocks = as_ints(block_shape)
     batch, rest = len(x), x.shape[1 + len(blocks) :]
@@ -137,7 +163,12 @@ def space_to_batch(xp: ArrayModule, x: Array, block_shape: Host, paddings: Host)
     return moved.reshape(batch * math.prod(blocks), *sizes, *rest)
 
 
-@op("BatchToSpaceND", infer=_from_batch_shape, gradient=undone_by("SpaceToBatchND"))
+@op(
+    "BatchToSpaceND",
+    infer=_from_batch_shape,
+    batch=_from_batch_rows,
+    gradient=undone_by("SpaceToBatchND"),
+)
 def batch_to_space(xp: ArrayModule, x: Array, block_shape: Host, crops: Host) -> Array:
     blocks = as_ints(block_shape)
     batch = len(x) // math.prod(blocks)

@@ -19,6 +19,7 @@ from ...schemas.dtypes import (
     dtype_name,
 )
 from ...schemas.shapes import Spec, merge_dim
+from ..batch_rules import EACH_OF_FIRST, ELEMENTWISE
 from ..builder import Applied, Builder, Sym
 from ..codegen import vector_math as vm
 from ..codegen.values import SUPPORTED, Value
@@ -65,6 +66,7 @@ def _skip_cast(g: Builder, x: Sym, *, DstT: DType, **_: Any) -> Sym | None:
 @op(
     "Cast",
     infer=_cast_shape,
+    batch=ELEMENTWISE,
     expand=_skip_cast,
     gradient=_cast_gradient,
     primitive=Primitive(_cast_vector, SUPPORTED, "convert<R>({0})", None),
@@ -93,7 +95,7 @@ def _bitcast_shape(x: Spec, *, type: DType) -> Spec:
     return Spec(type, x.shape[:-1])
 
 
-@op("Bitcast", infer=_bitcast_shape, view=True)
+@op("Bitcast", infer=_bitcast_shape, batch=EACH_OF_FIRST, view=True)
 def bitcast(xp: ArrayModule, x: Array, *, type: DType) -> Array:
     shape = _bitcast_shape(Spec(x.dtype, x.shape), type=type).shape
     return xp.ascontiguousarray(x).reshape(-1).view(type).reshape(shape)

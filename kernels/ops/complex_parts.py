@@ -3,6 +3,7 @@
 from ...schemas.dtypes import COMPLEX64, COMPLEX128, COMPLEXES, FLOAT32, FLOAT64, real_dtype
 from ...schemas.shapes import Spec, broadcast
 from ..autodiff import sum_to_shape
+from ..batch_rules import ELEMENTWISE
 from ..builder import Applied, Builder, Sym
 from ..definition import Array, ArrayModule
 from ..registry import composite, op
@@ -21,7 +22,7 @@ def _complex_gradient(op: Applied, grad: Sym) -> list[Sym]:
     return [sum_to_shape(op.g.op(part, grad), x) for part, x in zip(("Real", "Imag"), op.inputs)]
 
 
-@op("Complex", infer=_complex_shape, gradient=_complex_gradient)
+@op("Complex", infer=_complex_shape, batch=ELEMENTWISE, gradient=_complex_gradient)
 def make_complex(xp: ArrayModule, real: Array, imag: Array) -> Array:
     # `real + 1j * imag` would turn an infinite imaginary part into a NaN real one.
     z = xp.empty(broadcast(real.shape, imag.shape), _COMPLEX_OF[real.dtype])
@@ -33,7 +34,13 @@ def _part_shape(z: Spec) -> Spec:
     return Spec(real_dtype(common_dtype(COMPLEXES, z)), z.shape)
 
 
-@op("Real", infer=_part_shape, gradient=lambda op, grad: grad.cast(op.inputs[0].dtype), view=True)
+@op(
+    "Real",
+    infer=_part_shape,
+    batch=ELEMENTWISE,
+    gradient=lambda op, grad: grad.cast(op.inputs[0].dtype),
+    view=True,
+)
 def real_part(xp: ArrayModule, z: Array) -> Array:
     return z.real
 
@@ -42,12 +49,17 @@ def _imag_gradient(op: Applied, grad: Sym) -> Sym:
     return op.g.op("Complex", op.g.like(grad, 0), grad)
 
 
-@op("Imag", infer=_part_shape, gradient=_imag_gradient, view=True)
+@op("Imag", infer=_part_shape, batch=ELEMENTWISE, gradient=_imag_gradient, view=True)
 def imaginary_part(xp: ArrayModule, z: Array) -> Array:
     return z.imag
 
 
-@op("Conj", infer=unchanged(COMPLEXES), gradient=lambda op, grad: op.g.op("Conj", grad))
+@op(
+    "Conj",
+    infer=unchanged(COMPLEXES),
+    batch=ELEMENTWISE,
+    gradient=lambda op, grad: op.g.op("Conj", grad),
+)
 def conj(xp: ArrayModule, z: Array) -> Array:
     return xp.conjugate(z)
 
@@ -63,7 +75,11 @@ def _magnitude_gradient(op: Applied, grad: Sym) -> Sym:
 
 
 @op(
-    "ComplexAbs", infer=_part_shape, gradient=_magnitude_gradient, flops=per_element(TRANSCENDENTAL)
+    "ComplexAbs",
+    infer=_part_shape,
+    batch=ELEMENTWISE,
+    gradient=_magnitude_gradient,
+    flops=per_element(TRANSCENDENTAL),
 )
 def magnitude(xp: ArrayModule, z: Array) -> Array:
     return xp.abs(z)

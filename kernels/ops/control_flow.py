@@ -7,6 +7,7 @@ from typing import Any
 from ...schemas.dtypes import INDICES, OPAQUE, STRING, TENSORS, dtype_name
 from ...schemas.shapes import Spec, either
 from ..attributes import Callee
+from ..batch_rules import BLANK, SHARED, SIZED, Batching, Mixed, Operand, Use, passing_on
 from ..context import checkpoint
 from ..definition import Array, ArrayModule
 from ..registry import op
@@ -22,6 +23,7 @@ _MOST_TURNS = 6
     "PartitionedCall",
     "StatefulPartitionedCall",
     infer=lambda *arguments, f: f.infer(arguments),
+    batch=lambda use: list(use.call(use.attrs["f"], use.inputs)),
     arguments=lambda inputs, outputs: inputs,
     **_FUNCTIONAL,
 )
@@ -69,7 +71,37 @@ def _if_shape(
     return _results((else_branch, then_branch), taken, arguments)
 
 
-@op("If", "StatelessIf", infer=_if_shape, arguments=lambda inputs, _: inputs[1:], **_FUNCTIONAL)
+def _both(a: Batching, b: Batching) -> Batching:
+    """Of a value that is one of two."""
+    if SIZED in (a, b) or (a != b and BLANK not in (a, b)):
+        raise Mixed("a value in it holds the requests in one way here, and in another there")
+    return b if a is BLANK else a
+
+
+def _branches_batch(use: Use, branches: Sequence[Callee]) -> list[Batching]:
+    """Every request must take the same one."""
+    if use.inputs[0].batching is not SHARED:
+        raise Mixed("requests could take different branches")
+    results = [use.call(branch, use.inputs[1:]) for branch in branches]
+    return [reduce(_both, each, BLANK) for each in zip(*results)]
+
+
+def _if_batch(use: Use) -> list[Batching]:
+    branches, known = (
+        [use.attrs["else_branch"], use.attrs["then_branch"]],
+        use.inputs[0].alone.value,
+    )
+    return _branches_batch(use, branches if known is None else [branches[_is_true(known)]])
+
+
+@op(
+    "If",
+    "StatelessIf",
+    infer=_if_shape,
+    batch=_if_batch,
+    arguments=lambda inputs, _: inputs[1:],
+    **_FUNCTIONAL,
+)
 def if_(
     xp: ArrayModule, condition: Array, *arguments: Array, then_branch: Callee, else_branch: Callee
 ) -> Any:
@@ -87,10 +119,15 @@ def _case_shape(index: Spec, *arguments: Spec, branches: tuple[Callee, ...]) -> 
     return _results(branches, None if known is None else _chosen(known, branches), arguments)
 
 
+def _case_batch(use: Use) -> list[Batching]:
+    return _branches_batch(use, use.attrs["branches"])
+
+
 @op(
     "Case",
     "StatelessCase",
     infer=_case_shape,
+    batch=_case_batch,
     arguments=lambda inputs, _: inputs[1:],
     **_FUNCTIONAL,
 )
@@ -118,10 +155,24 @@ def _while_shape(*initial: Spec, cond: Callee, body: Callee) -> list[Spec]:
     return specs
 
 
+def _while_batch(use: Use) -> list[Batching]:
+    """Each variable must hold the requests in one way on every turn. All must stop together."""
+    body, before, after = use.attrs["body"], None, passing_on(use)
+    while before != after:
+        before = after
+        variables = list(map(Operand, before, use.joined, use.alone))
+        turned = enumerate(zip(before, use.call(body, variables)))
+        after = [a if i in body.hands_on else _both(a, b) for i, (a, b) in turned]
+    if use.call(use.attrs["cond"], variables)[0] is not SHARED:
+        raise Mixed("requests could need different numbers of turns")
+    return after
+
+
 @op(
     "While",
     "StatelessWhile",
     infer=_while_shape,
+    batch=_while_batch,
     arguments=lambda _, outputs: outputs,
     **_FUNCTIONAL,
 )

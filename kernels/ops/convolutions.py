@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from ...schemas.dtypes import FLOATS, INT32
 from ...schemas.shapes import Dims, Spec, merge, merge_dim, show_shape
 from ..attributes import Ints
+from ..batch_rules import PER_IMAGE, along
 from ..builder import Applied, Builder, Sym
 from ..convolve import convolve, filter_gradient, input_gradient
 from ..definition import Array, ArrayModule, Host
@@ -144,6 +145,7 @@ def _define(family: _Family) -> None:
     @op(
         family.forward,
         infer=family.forward_shape,
+        batch=PER_IMAGE,
         expand=family.expand_forward,
         gradient=family.forward_gradient,
         flops=lambda inputs, outputs, **_: family.flops(inputs[1], outputs[0]),
@@ -168,6 +170,7 @@ def _define(family: _Family) -> None:
     @op(
         family.to_input,
         infer=family.input_shape,
+        batch=along(lambda use, i, axis: 0 if (i, axis) == (2, 0) else None, sizes=[0]),
         expand=family.expand_input,
         gradient=family.input_gradient,
         flops=lambda inputs, outputs, **_: family.flops(inputs[1], inputs[2]),

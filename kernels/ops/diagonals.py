@@ -12,6 +12,7 @@ from ...schemas.dtypes import NUMBERS, PLAIN
 from ...schemas.shapes import Dim, Dims, Spec, merge, show_shape
 from ..attributes import Ints
 from ..autodiff import sum_to_shape
+from ..batch_rules import before_last
 from ..builder import Applied, Builder, Sym
 from ..context import checkpoint
 from ..definition import Array, ArrayModule, Host
@@ -155,7 +156,7 @@ def _to_band_gradient(op: Applied, grad: Sym) -> list[Sym | None]:
     return [dx, None, _padding_gradient(op, "MatrixDiagPartV3", grad)]
 
 
-@op("MatrixDiagPartV3", infer=_to_band_shape, gradient=_to_band_gradient)
+@op("MatrixDiagPartV3", infer=_to_band_shape, batch=before_last(2), gradient=_to_band_gradient)
 def to_band(
     xp: ArrayModule, x: Array, k: Host, padding_value: Array, *, align: Align = "RIGHT_LEFT"
 ) -> Array:
@@ -242,6 +243,7 @@ def _band_part_shape(x: Spec, lower: Spec, upper: Spec) -> Spec:
 @op(
     "MatrixBandPart",
     infer=_band_part_shape,
+    batch=before_last(2),
     gradient=lambda op, grad: op.g.op("MatrixBandPart", grad, *op.inputs[1:]),
 )
 def band_part(xp: ArrayModule, x: Array, num_lower: Host, num_upper: Host) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 from ...schemas.dtypes import COMPLEXES, FLOAT32, HALVES, DType
 from ...schemas.shapes import Spec, broadcast
 from ..autodiff import no_gradient, sum_to_shape
+from ..batch_rules import ELEMENTWISE
 from ..builder import Applied, Sym
 from ..codegen.values import SUPPORTED
 from ..definition import Array, ArrayModule, FlopRule, GradientRule, OpDef, Primitive, ShapeRule
@@ -82,6 +83,7 @@ def primitive(
         name,
         _ufunc_kernel(array, arity) if isinstance(array, str) else array,
         infer=broadcasting(dtypes, result),
+        batch=ELEMENTWISE,
         flops=per_element(flops),
         gradient=by_slopes(slopes) if slopes else gradient,
         primitive=Primitive(llvm, dtypes & llvm_dtypes, cuda, ufunc),

@@ -9,6 +9,7 @@ import numpy as np
 from ...schemas.dtypes import INDICES, STRINGS, DType
 from ...schemas.errors import InvalidArgument
 from ...schemas.shapes import Dims, Shape, Spec, compatible, merge_dim, show_shape
+from ..batch_rules import EACH_OF_FIRST
 from ..builder import Builder, Sym
 from ..definition import Array, ArrayModule
 from ..example_records import FEATURE_DTYPES, fixed_length, flattened, padded, read_columns
@@ -86,7 +87,7 @@ def _parse_v2_shape(
     ]
 
 
-@op("ParseExampleV2", infer=_parse_v2_shape, **ON_TEXT)
+@op("ParseExampleV2", infer=_parse_v2_shape, batch=EACH_OF_FIRST, **ON_TEXT)
 def parse_example_v2(
     xp: ArrayModule,
     serialized: Array,
@@ -142,7 +143,7 @@ def _parse_shape(
     return _output_specs(batch, rest[key_count:], sparse_types, dense_shapes)
 
 
-@op("ParseExample", infer=_parse_shape, **ON_TEXT)
+@op("ParseExample", infer=_parse_shape, batch=EACH_OF_FIRST, **ON_TEXT)
 def parse_example(
     xp: ArrayModule,
     serialized: Array,

@@ -8,6 +8,7 @@ import numpy as np
 from ...schemas.dtypes import FLOAT64, FLOATS, INT64, INTEGERS, PLAIN, REALS, STRING, TENSORS, DType
 from ...schemas.shapes import Spec
 from ..autodiff import no_gradient, sum_to_shape
+from ..batch_rules import Use, along, beside_new, from_the_end
 from ..builder import Applied, Builder, Sym
 from ..context import check_memory
 from ..definition import Array, ArrayModule, Host
@@ -29,7 +30,12 @@ def _fill_shape(dims: Spec, value: Spec) -> Spec:
     return Spec(common_dtype(TENSORS, value), known_shape(dims, "dims"))
 
 
-@op("Fill", infer=_fill_shape, gradient=lambda op, grad: [None, sum_to_shape(grad, op.inputs[1])])
+@op(
+    "Fill",
+    infer=_fill_shape,
+    batch=along(from_the_end, sizes=[0], repeats=True),
+    gradient=lambda op, grad: [None, sum_to_shape(grad, op.inputs[1])],
+)
 def fill(xp: ArrayModule, dims: Host, value: Array) -> Array:
     filled = xp.empty(as_ints(dims), value.dtype)
     filled[...] = value.reshape(())
@@ -120,7 +126,12 @@ def _one_hot_gradient(op: Applied, grad: Sym) -> list[Any]:
     ]
 
 
-@op("OneHot", infer=_one_hot_shape, gradient=_one_hot_gradient)
+@along
+def _one_hot_batch(use: Use, position: int, axis: int) -> int:
+    return beside_new(axis, use.attrs["axis"] % use.output_rank)
+
+
+@op("OneHot", infer=_one_hot_shape, batch=_one_hot_batch, gradient=_one_hot_gradient)
 def one_hot(
     xp: ArrayModule, indices: Array, depth: Host, on: Array, off: Array, *, axis: int = -1
 ) -> Array:

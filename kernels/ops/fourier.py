@@ -14,6 +14,7 @@ from ...schemas.dtypes import (
     real_dtype,
 )
 from ...schemas.shapes import Dim, Dims, Spec, show_shape
+from ..batch_rules import before_last
 from ..builder import Applied, Sym
 from ..definition import Array, ArrayModule, Host
 from ..registry import op
@@ -41,7 +42,13 @@ def _complex_transform(name: str, rank: int, inverse: bool) -> None:
             result = result / size if inverse else result * size
         return result
 
-    @op(f"I{name}" if inverse else name, infer=infer, gradient=gradient, flops=_flops)
+    @op(
+        f"I{name}" if inverse else name,
+        infer=infer,
+        batch=before_last(rank),
+        gradient=gradient,
+        flops=_flops,
+    )
     def kernel(xp: ArrayModule, x: Array) -> Array:
         return (xp.fft.ifftn if inverse else xp.fft.fftn)(x, axes=axes) if x.size else x
 
@@ -72,7 +79,7 @@ def _real_transform(name: str, rank: int, inverse: bool) -> None:
         )
         return Spec(dtype, shape[:-rank] + written)
 
-    @op(f"I{name}" if inverse else name, infer=infer, flops=_flops)
+    @op(f"I{name}" if inverse else name, infer=infer, batch=before_last(rank), flops=_flops)
     def kernel(xp: ArrayModule, x: Array, fft_length: Host) -> Array:
         lengths = as_ints(fft_length)
         if x.size and all(lengths):

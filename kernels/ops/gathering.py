@@ -8,6 +8,7 @@ from ...schemas.errors import InvalidArgument
 from ...schemas.shapes import Dims, Shape, Spec, merge, show_shape
 from ..attributes import Ints
 from ..autodiff import no_gradient
+from ..batch_rules import Use, along, from_the_end
 from ..builder import Applied, Builder, Sym
 from ..context import fail_if
 from ..definition import Array, ArrayModule, Host
@@ -83,7 +84,23 @@ def _gather_gradient(op: Applied, grad: Sym) -> Sym:
     return op.g.op("_GatherGrad", grad, indices, axis, op.g.shape(params), **op.attrs)
 
 
-@op("GatherV2", infer=_gather_shape, gradient=_gather_gradient, flops=per_element(1))
+@along
+def _gather_batch(use: Use, position: int, axis: int) -> int | None:
+    (picked,), shared = use.axes(2, use.rank(0)), _batch_rank(use.attrs["batch_dims"], use.rank(1))
+    if position == 1:
+        return axis if axis < shared else axis - shared + picked
+    if axis == picked:
+        return None
+    return axis if axis < picked else from_the_end(use, position, axis)
+
+
+@op(
+    "GatherV2",
+    infer=_gather_shape,
+    batch=_gather_batch,
+    gradient=_gather_gradient,
+    flops=per_element(1),
+)
 def gather(
     xp: ArrayModule, params: Array, indices: Array, axis: Host, *, batch_dims: int = 0
 ) -> Array:
@@ -152,7 +169,22 @@ def _gather_nd_gradient(op: Applied, grad: Sym) -> Sym:
     return op.g.op("ScatterNd", indices, grad, op.g.shape(params), **op.attrs)
 
 
-@op("GatherNd", infer=_gather_nd_shape, gradient=_gather_nd_gradient, flops=per_element(1))
+@along
+def _gather_nd_batch(use: Use, position: int, axis: int) -> int | None:
+    outer_rank = use.rank(1) - 1
+    if position == 1:
+        return axis if axis < outer_rank else None
+    moved = from_the_end(use, position, axis)
+    return moved if moved >= outer_rank else None
+
+
+@op(
+    "GatherNd",
+    infer=_gather_nd_shape,
+    batch=_gather_nd_batch,
+    gradient=_gather_nd_gradient,
+    flops=per_element(1),
+)
 def gather_nd(
     xp: ArrayModule, params: Array, indices: Array, *, bad_indices_policy: Policy = ""
 ) -> Array:

@@ -8,6 +8,7 @@ from ...schemas.dtypes import BOOLS, FLOATS, STRING, DType, dtype_name
 from ...schemas.errors import InvalidArgument, UnsupportedOp
 from ...schemas.shapes import NDArray, Shape, Spec, merge
 from ..autodiff import no_gradient
+from ..batch_rules import Batching, Use, passing_on
 from ..builder import Applied, Builder, Sym
 from ..context import fail_if
 from ..definition import Array, ArrayModule, Host
@@ -35,12 +36,12 @@ def _pass_gradient(op: Applied, *grads: Sym) -> tuple[Sym, ...]:
     return grads
 
 
-@op("Identity", "Snapshot", infer=lambda x: x, gradient=_pass_gradient, view=True)
+@op("Identity", "Snapshot", infer=lambda x: x, batch=passing_on, gradient=_pass_gradient, view=True)
 def identity(xp: ArrayModule, x: Array) -> Array:
     return x
 
 
-@op("IdentityN", infer=lambda *xs: xs, gradient=_pass_gradient, view=True)
+@op("IdentityN", infer=lambda *xs: xs, batch=passing_on, gradient=_pass_gradient, view=True)
 def identity_n(xp: ArrayModule, *xs: Array) -> Any:
     return xs
 
@@ -88,14 +89,32 @@ def _summary(tensor: Host, count: int) -> str:
     return f"[{' '.join(words)}{'...' if len(items) < tensor.size else ''}]"
 
 
-@op("Assert", infer=_assert_shape, stateful=True, host_only="it reports values on the host")
+def _assert_batch(use: Use) -> list[Batching]:
+    use.require_shared(0)
+    return []
+
+
+@op(
+    "Assert",
+    infer=_assert_shape,
+    batch=_assert_batch,
+    stateful=True,
+    host_only="it reports values on the host",
+)
 def assert_(xp: ArrayModule, condition: Host, *data: Host, summarize: int = 3) -> Any:
     if not condition.item():
         raise InvalidArgument("assertion failed: " + " ".join(_summary(d, summarize) for d in data))
     return ()
 
 
-@op("CheckNumerics", infer=unchanged(FLOATS), gradient=_pass_gradient, stateful=True, widen=True)
+@op(
+    "CheckNumerics",
+    infer=unchanged(FLOATS),
+    batch=passing_on,
+    gradient=_pass_gradient,
+    stateful=True,
+    widen=True,
+)
 def check_numerics(xp: ArrayModule, x: Array, *, message: str = "") -> Array:
     fail_if(~xp.isfinite(x), lambda: f"{message}: the tensor has NaN or infinite values")
     return x
@@ -108,6 +127,7 @@ def _ensured_shape(x: Spec, *, shape: Shape) -> Spec:
 @op(
     "EnsureShape",
     infer=_ensured_shape,
+    batch=passing_on,
     expand=lambda g, x, shape: x if x.spec.static else None,
     gradient=_pass_gradient,
     view=True,

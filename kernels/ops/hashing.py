@@ -7,6 +7,7 @@ from typing import Any
 from ...schemas.dtypes import INT64, UINT64
 from ...schemas.shapes import NDArray, Spec
 from ..attributes import Ints
+from ..batch_rules import ELEMENTWISE
 from ..context import checkpoint
 from ..definition import Array, ArrayModule
 from ..registry import op
@@ -37,7 +38,7 @@ def _bucket_shape(x: Spec, *, num_buckets: int, key: Ints = (0, 0)) -> Any:
     return from_strings(INT64)(x)
 
 
-@op("StringToHashBucketFast", infer=_bucket_shape, **ON_TEXT)
+@op("StringToHashBucketFast", infer=_bucket_shape, batch=ELEMENTWISE, **ON_TEXT)
 def hash_bucket(xp: ArrayModule, x: Array, *, num_buckets: int) -> Array:
     return (fingerprints(x) % num_buckets).astype(INT64)
 
@@ -54,7 +55,7 @@ def _murmur_hash(text: bytes) -> int:
     return int(mixed(mixed(state) * factor & _MASK))
 
 
-@op("StringToHashBucket", infer=_bucket_shape, **ON_TEXT)
+@op("StringToHashBucket", infer=_bucket_shape, batch=ELEMENTWISE, **ON_TEXT)
 def original_hash_bucket(xp: ArrayModule, x: Array, *, num_buckets: int) -> Array:
     return (map_items(_murmur_hash, x, UINT64) % num_buckets).astype(INT64)
 
@@ -82,6 +83,6 @@ def _sip_hash(key: Ints, text: bytes) -> int:
     return a ^ b ^ c ^ d
 
 
-@op("StringToHashBucketStrong", infer=_bucket_shape, **ON_TEXT)
+@op("StringToHashBucketStrong", infer=_bucket_shape, batch=ELEMENTWISE, **ON_TEXT)
 def keyed_hash_bucket(xp: ArrayModule, x: Array, *, num_buckets: int, key: Ints) -> Array:
     return (map_items(partial(_sip_hash, key), x, UINT64) % num_buckets).astype(INT64)

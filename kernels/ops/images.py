@@ -5,6 +5,7 @@ from typing import Any, Literal
 from ...schemas.dtypes import FLOAT32, FLOATS, INDICES, INT64, PLAIN, REALS
 from ...schemas.shapes import Spec, merge_dim
 from ..attributes import Ints
+from ..batch_rules import PER_IMAGE, before_last
 from ..builder import Builder, Sym
 from ..convolve import chunks, patches
 from ..definition import Array, ArrayModule, Host
@@ -94,7 +95,7 @@ def _patches_shape(images: Spec, *, ksizes: Ints, strides: Ints, rates: Ints, pa
     return Spec(common_dtype(PLAIN, images), (batch, *outputs, product([*taps, channels])))
 
 
-@op("ExtractImagePatches", infer=_patches_shape)
+@op("ExtractImagePatches", infer=_patches_shape, batch=PER_IMAGE)
 def extract_patches(
     xp: ArrayModule,
     images: Array,
@@ -117,7 +118,7 @@ def _colours_shape(images: Spec) -> Spec:
     return Spec(common_dtype(FLOATS, images), shape and (*shape[:-1], 3))
 
 
-@op("RGBToHSV", infer=_colours_shape, flops=per_element(8), widen=True)
+@op("RGBToHSV", infer=_colours_shape, batch=before_last(1), flops=per_element(8), widen=True)
 def rgb_to_hsv(xp: ArrayModule, images: Array) -> Array:
     red, green, blue = images[..., :1], images[..., 1:2], images[..., 2:]
     value = xp.maximum(xp.maximum(red, green), blue)
@@ -129,7 +130,7 @@ def rgb_to_hsv(xp: ArrayModule, images: Array) -> Array:
     return xp.concatenate([xp.where(hue < 0, hue + 1, hue), saturation, value], axis=-1)
 
 
-@op("HSVToRGB", infer=_colours_shape, flops=per_element(8), widen=True)
+@op("HSVToRGB", infer=_colours_shape, batch=before_last(1), flops=per_element(8), widen=True)
 def hsv_to_rgb(xp: ArrayModule, images: Array) -> Array:
     sixths, saturation, value = images[..., :1] * 6, images[..., 1:2], images[..., 2:]
     ramps = [xp.abs(sixths - 3) - 1, 2 - xp.abs(sixths - 2), 2 - xp.abs(sixths - 4)]

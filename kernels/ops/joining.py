@@ -12,6 +12,7 @@ from ...schemas.errors import InvalidArgument
 from ...schemas.shapes import Dim, Dims, Shape, Spec, compatible, merge, merge_dim, show_shape
 from ..attributes import Ints
 from ..autodiff import no_gradient
+from ..batch_rules import along, beside, beside_new, without
 from ..builder import Applied, Builder, Sym
 from ..definition import Array, ArrayModule, Host
 from ..registry import composite, op
@@ -83,6 +84,7 @@ def _skip_concat(g: Builder, *inputs: Sym) -> Sym | None:
 @op(
     "ConcatV2",
     infer=_concat_shape,
+    batch=beside(-1),
     expand=_skip_concat,
     gradient=_concat_gradient,
     host_inputs=(-1,),
@@ -136,7 +138,12 @@ def _at(axis: int, entry: int | None) -> tuple[Any, ...]:
     return (*(_ALL,) * axis, entry, ...)
 
 
-@op("Pack", infer=_pack_shape, gradient=_pack_gradient)
+@op(
+    "Pack",
+    infer=_pack_shape,
+    batch=along(lambda use, _, axis: beside_new(axis, use.attrs["axis"] % use.output_rank)),
+    gradient=_pack_gradient,
+)
 def pack(xp: ArrayModule, *values: Array, axis: int = 0) -> Array:
     widened = _at(axis, None)
     return xp.concatenate([x[widened] for x in values], axis)
@@ -155,6 +162,7 @@ def _unpack_shape(x: Spec, *, num: int, axis: int) -> list[Spec]:
 @op(
     "Unpack",
     infer=_unpack_shape,
+    batch=along(lambda use, _, axis: without(axis, [use.attrs["axis"] % use.rank(0)])),
     gradient=lambda op, *grads: op.g.op("Pack", *grads, axis=op.attrs["axis"]),
     view=True,
 )
@@ -212,6 +220,7 @@ def _cuts(axis: int, total: int, sizes: Ints) -> list[tuple[slice, ...]]:
 @op(
     "Split",
     infer=_split_shape,
+    batch=beside(0),
     gradient=lambda op, *grads: [None, op.g.op("ConcatV2", *grads, op.inputs[0])],
     view=True,
 )
@@ -224,6 +233,7 @@ def split(xp: ArrayModule, axis: Host, x: Array, *, num_split: int) -> list[Arra
 @op(
     "SplitV",
     infer=_split_v_shape,
+    batch=beside(2),
     gradient=lambda op, *grads: op.g.op("ConcatV2", *grads, op.inputs[2]),
     view=True,
 )

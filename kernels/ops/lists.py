@@ -10,8 +10,9 @@ import numpy as np
 from ...schemas.dtypes import INT32, VARIANT, DType
 from ...schemas.errors import InvalidArgument
 from ...schemas.shapes import Spec, merge_dim
+from ..batch_rules import BLANK, SHARED, SIZED, Batching, Mixed, Use, along, passing_on
 from ..definition import Array, ArrayModule
-from ..registry import op
+from ..registry import host_ops
 from ..rules import as_int, as_ints, common_dtype, known_int, require
 from ..tensor_list import TensorList
 from .list_rules import (
@@ -27,6 +28,7 @@ from .list_rules import (
     rows,
 )
 
+op = host_ops("lists live there")
 _VARIANTS = frozenset({VARIANT})
 
 
@@ -54,7 +56,14 @@ def _empty_shape(shape: Spec, most: Spec, *, element_dtype: DType) -> Spec:
     return _spec(_blank(element_dtype, shape, 0))
 
 
-@op("EmptyTensorList", infer=_empty_shape)
+def _blank_batch(use: Use) -> Batching:
+    if use.inputs[0].batching is not SIZED:
+        use.require_shared(0)
+    use.require_shared(1)
+    return BLANK
+
+
+@op("EmptyTensorList", infer=_empty_shape, batch=_blank_batch)
 def empty(xp: ArrayModule, shape: Array, most: Array, *, element_dtype: DType) -> Any:
     return TensorList(element_dtype, element_shape(shape), 0, as_int(most))
 
@@ -63,7 +72,7 @@ def _reserve_shape(shape: Spec, count: Spec, *, element_dtype: DType) -> Spec:
     return _spec(_blank(element_dtype, shape, known_length(count, "num_elements")))
 
 
-@op("TensorListReserve", infer=_reserve_shape)
+@op("TensorListReserve", infer=_reserve_shape, batch=_blank_batch)
 def reserve(xp: ArrayModule, shape: Array, count: Array, *, element_dtype: DType) -> Any:
     return TensorList(element_dtype, element_shape(shape), as_int(count))
 
@@ -73,7 +82,11 @@ def _from_tensor_shape(tensor: Spec, shape: Spec, **_: Any) -> Spec:
     return _spec(_blank(tensor.dtype, shape, count).with_element(each))
 
 
-@op("TensorListFromTensor", infer=_from_tensor_shape)
+@op(
+    "TensorListFromTensor",
+    infer=_from_tensor_shape,
+    batch=along(lambda use, i, axis: axis - 1 if axis and not i else None, sizes=[1]),
+)
 def from_tensor(
     xp: ArrayModule, tensor: Array, shape: Array, *, element_dtype: DType | None = None
 ) -> Any:
@@ -85,7 +98,12 @@ def _get_shape(handle: Spec, index: Spec, shape: Spec, *, element_dtype: DType) 
     return _elements(handle, element_dtype).item(known_element_shape(shape))
 
 
-@op("TensorListGetItem", infer=_get_shape, view=True)
+@op(
+    "TensorListGetItem",
+    infer=_get_shape,
+    batch=along(lambda use, i, axis: None if i else axis, sizes=[2]),
+    view=True,
+)
 def get(xp: ArrayModule, handle: Any, index: Array, shape: Array, *, element_dtype: DType) -> Any:
     return _list(handle).require_dtype(element_dtype).item(index.item(), element_shape(shape))
 
@@ -97,7 +115,15 @@ def _set_shape(handle: Spec, index: Spec, item: Spec, **attrs: Any) -> Spec:
     return _spec(elements._replace(length=None) if grows else elements)
 
 
-@op("TensorListSetItem", infer=_set_shape)
+def _storing_batch(use: Use) -> Batching:
+    held, *index, item = passing_on(use)
+    use.require_shared(*range(1, 1 + len(index)))
+    if item is SIZED or held not in (BLANK, item):
+        raise Mixed("the list's elements would hold the requests in different ways")
+    return item
+
+
+@op("TensorListSetItem", infer=_set_shape, batch=_storing_batch)
 def set_item(
     xp: ArrayModule,
     handle: Any,
@@ -114,7 +140,7 @@ def _push_shape(handle: Spec, item: Spec, **_: Any) -> Spec:
     return _spec(_elements(handle, item.dtype).with_element(item.shape).grown(1))
 
 
-@op("TensorListPushBack", infer=_push_shape)
+@op("TensorListPushBack", infer=_push_shape, batch=_storing_batch)
 def push(xp: ArrayModule, handle: Any, item: Array, *, element_dtype: DType | None = None) -> Any:
     return _list(handle).with_item(handle.length, item, grow=True)
 
@@ -136,7 +162,7 @@ def _length_shape(handle: Spec) -> Spec:
     return length_spec(handle)
 
 
-@op("TensorListLength", infer=_length_shape)
+@op("TensorListLength", infer=_length_shape, batch=lambda use: SHARED)
 def length(xp: ArrayModule, handle: Any) -> Array:
     return np.array(_list(handle).length, INT32)
 
@@ -158,7 +184,11 @@ def _stack_shape(handle: Spec, shape: Spec, *, element_dtype: DType, num_element
     return elements.stacked(count, known_element_shape(shape))
 
 
-@op("TensorListStack", infer=_stack_shape)
+@op(
+    "TensorListStack",
+    infer=_stack_shape,
+    batch=along(lambda use, i, axis: None if i else axis + 1, sizes=[1]),
+)
 def stack(
     xp: ArrayModule, handle: Any, shape: Array, *, element_dtype: DType, num_elements: int = -1
 ) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from ...schemas.dtypes import FLOATS, INT64, REALS
 from ...schemas.shapes import Spec, merge_dim, show_shape
 from ..attributes import Ints
+from ..batch_rules import PER_IMAGE
 from ..builder import Applied, Sym
 from ..context import check_memory
 from ..convolve import overlaps
@@ -39,7 +40,14 @@ def _gradient(op: Applied, grad: Sym) -> list[Sym]:
     return [g.op("Reshape", flat, g.shape(x)) for flat, x in zip(sums, op.inputs)]
 
 
-@op("Dilation2D", infer=_dilated_shape, flops=_flops, gradient=_gradient, widen=True)
+@op(
+    "Dilation2D",
+    infer=_dilated_shape,
+    batch=PER_IMAGE,
+    flops=_flops,
+    gradient=_gradient,
+    widen=True,
+)
 def dilate(
     xp: ArrayModule, x: Array, filter: Array, *, strides: Ints, rates: Ints, padding: Implicit
 ) -> Array:

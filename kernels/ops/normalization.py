@@ -8,6 +8,7 @@ import numpy as np
 
 from ...schemas.dtypes import FLOATS, INT64
 from ...schemas.shapes import Dim, Spec, merge, merge_dim
+from ..batch_rules import before_last
 from ..builder import Builder, Sym
 from ..definition import Array, ArrayModule
 from ..pool import reduce_along
@@ -168,6 +169,7 @@ def oldest_batch_norm(
 @op(
     "_Normalize",
     infer=lambda x, **_: Spec(common_dtype(FLOATS, x), with_least_rank(x, 1, "the input")),
+    batch=before_last(1),
     flops=per_element(6),
     widen=True,
     internal=True,
@@ -187,6 +189,7 @@ def _neighbours_shape(x: Spec, *, radius: int) -> Spec:
 @op(
     "_SumNearChannels",
     infer=_neighbours_shape,
+    batch=before_last(1),
     flops=lambda inputs, outputs, radius: (2 * radius + 1) * outputs[0].least_size,
     gradient=lambda op, grad: op.g.op("_SumNearChannels", grad, **op.attrs),
     internal=True,

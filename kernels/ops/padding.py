@@ -8,6 +8,7 @@ from ...schemas.dtypes import INDICES, NUMBERS, TENSORS
 from ...schemas.shapes import Dim, Shape, Spec, check_rank, merge_dim
 from ..attributes import Ints
 from ..autodiff import sum_to_shape
+from ..batch_rules import EACH_OF_FIRST
 from ..builder import Applied, Builder, Sym
 from ..definition import Array, ArrayModule, Host
 from ..registry import composite, op
@@ -79,7 +80,7 @@ def _frame(shape: Ints, paddings: Ints) -> tuple[Ints, Index, list[Index]]:
     return tuple(map(sum, axes)), inside, margins
 
 
-@op("PadV2", infer=_pad_shape, expand=_skip_pad, gradient=_pad_gradient)
+@op("PadV2", infer=_pad_shape, batch=EACH_OF_FIRST, expand=_skip_pad, gradient=_pad_gradient)
 def pad(xp: ArrayModule, x: Array, paddings: Host, constant_values: Array) -> Array:
     shape, inside, margins = _frame(x.shape, as_ints(paddings))
     padded = xp.empty(shape, x.dtype)
@@ -129,7 +130,7 @@ def _reflections(padded: Array, paddings: Host, mode: Mirror) -> Iterator[tuple[
                 yield side[:width], side[width + edge : 2 * width + edge][::-1]
 
 
-@op("MirrorPad", infer=_mirror_shape, gradient=undone_by("MirrorPadGrad"))
+@op("MirrorPad", infer=_mirror_shape, batch=EACH_OF_FIRST, gradient=undone_by("MirrorPadGrad"))
 def mirror_pad(xp: ArrayModule, x: Array, paddings: Host, *, mode: Mirror) -> Array:
     shape, inside, _ = _frame(x.shape, as_ints(paddings))
     padded = xp.empty(shape, x.dtype)

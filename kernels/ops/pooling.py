@@ -8,6 +8,7 @@ from typing import Any
 from ...schemas.dtypes import FLOATS, REALS, DType
 from ...schemas.shapes import Spec, merge
 from ..attributes import Ints
+from ..batch_rules import PER_IMAGE
 from ..builder import Builder, Sym
 from ..definition import Array, ArrayModule, Host
 from ..pool import per_covered, pool, spread
@@ -119,6 +120,7 @@ def _define_max_pool(name: str, rank: int) -> None:
     @op(
         name,
         infer=partial(_max_pooled, rank),
+        batch=PER_IMAGE,
         expand=partial(_expand_max_pool, name),
         gradient=lambda op, grad: op.g.op(f"{name}Grad", *op.inputs, *op.outputs, grad, **op.attrs),
         flops=pool_flops,
@@ -149,6 +151,7 @@ def _define_average_pool(name: str, rank: int) -> None:
     @op(
         name,
         infer=partial(pooled, FLOATS, rank),
+        batch=PER_IMAGE,
         expand=partial(_in_channels_last, name),
         gradient=lambda op, grad: op.g.op(adjoint, op.g.shape(op.inputs[0]), grad, **op.attrs),
         flops=pool_flops,
@@ -217,7 +220,7 @@ def _expand_fed_window(g: Builder, x: Sym, ksize: Sym, strides: Sym, **attrs: An
     return None if window is None else g.op("MaxPool", x, **window, **attrs)
 
 
-@op("MaxPoolV2", infer=_fed_window_shape, expand=_expand_fed_window, widen=True)
+@op("MaxPoolV2", infer=_fed_window_shape, batch=PER_IMAGE, expand=_expand_fed_window, widen=True)
 def max_pool_of_fed_window(
     xp: ArrayModule,
     x: Array,

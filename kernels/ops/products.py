@@ -6,6 +6,7 @@ from typing import Any
 from ...schemas.dtypes import COMPLEXES, NUMBERS, REALS, DType
 from ...schemas.shapes import Dim, Dims, Spec, broadcast, merge, show_shape
 from ..autodiff import sum_to_shape
+from ..batch_rules import Use, along
 from ..builder import Applied, Builder, Sym
 from ..definition import Array, ArrayModule
 from ..registry import composite, op
@@ -57,9 +58,21 @@ def _matmul_gradient(op: Applied, grad: Sym) -> Sequence[Sym]:
     return _factor_gradients("MatMul", ("transpose_a", "transpose_b"), op, a, b, grad)
 
 
+@along
+def _product_batch(use: Use, position: int, axis: int) -> int | None:
+    """Any axis but the one that is summed over."""
+    flags = [("transpose_a", "adj_x"), ("transpose_b", "adj_y")][position]
+    flipped, behind = any(map(use.attrs.get, flags)), use.rank(position) - axis
+    if behind > 2:
+        return use.output_rank - behind
+    is_summed = behind == (2 if flipped != bool(position) else 1)
+    return None if is_summed else use.output_rank - 2 + position
+
+
 @op(
     "MatMul",
     infer=_matmul_shape,
+    batch=_product_batch,
     flops=lambda inputs, outputs, transpose_a, **_: _flops(inputs[0], transpose_a, outputs[0]),
     gradient=_matmul_gradient,
     widen=True,
@@ -117,8 +130,14 @@ _BATCHED: Any = {
 }
 
 
-@op("BatchMatMul", infer=_equal_batch_shape, expand=_as_broadcasting, **_BATCHED)
-@op("BatchMatMulV2", infer=_batch_shape, expand=_as_matmul, **_BATCHED)
+@op(
+    "BatchMatMul",
+    infer=_equal_batch_shape,
+    batch=_product_batch,
+    expand=_as_broadcasting,
+    **_BATCHED,
+)
+@op("BatchMatMulV2", infer=_batch_shape, batch=_product_batch, expand=_as_matmul, **_BATCHED)
 def batch_matmul(
     xp: ArrayModule, x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False
 ) -> Array:

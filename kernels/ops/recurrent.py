@@ -9,6 +9,7 @@ from typing import Any
 
 from ...schemas.dtypes import FLOATS
 from ...schemas.shapes import Dim, Spec, merge_dim
+from ..batch_rules import Use, along
 from ..builder import Builder, Sym
 from ..context import checkpoint
 from ..definition import Array, ArrayModule, Host
@@ -99,7 +100,13 @@ def _sequence_flops(inputs: Sequence[Spec], outputs: Sequence[Spec], **_: Any) -
     return 2 * Spec(y.dtype, y.shape and y.shape[:2]).least_size * w.least_size
 
 
-@op("BlockLSTM", infer=_sequence_shape, flops=_sequence_flops, widen=True)
+@along
+def _sequence_batch(use: Use, position: int, axis: int) -> int | None:
+    """The sequence is [time, batch, width], and the first states are [batch, width]."""
+    return 1 if (position, axis) in ((1, 1), (2, 0), (3, 0)) else None
+
+
+@op("BlockLSTM", infer=_sequence_shape, batch=_sequence_batch, flops=_sequence_flops, widen=True)
 def lstm_sequence(
     xp: ArrayModule,
     seq_len_max: Host,

@@ -22,6 +22,7 @@ from ...schemas.dtypes import (
 )
 from ...schemas.shapes import Spec, show_shape
 from ..autodiff import no_gradient
+from ..batch_rules import REDUCING
 from ..builder import Applied, Builder, Sym
 from ..definition import Array, ArrayModule, GradientRule, Host
 from ..registry import composite, op
@@ -53,7 +54,7 @@ def _reduction(name: str, dtypes: frozenset[DType], reduce: Reduce, gradient: Gr
     def skip(g: Builder, x: Sym, axes: Sym, *, keep_dims: bool) -> Sym | None:
         return x if axes.spec.size == 0 else None
 
-    @op(name, infer=infer, expand=skip, gradient=gradient, widen=True)
+    @op(name, infer=infer, batch=REDUCING, expand=skip, gradient=gradient, widen=True)
     def kernel(xp: ArrayModule, x: Array, axes: Host, *, keep_dims: bool = False) -> Array:
         return reduce(xp, x, as_ints(axes), keep_dims)
 
@@ -153,7 +154,7 @@ def _position_of_extreme(name: str, method: str) -> None:
             )
         return Spec(output_type, reduced_shape(x, axis, keep_dims=False))
 
-    @op(name, infer=infer, gradient=no_gradient, widen=True)
+    @op(name, infer=infer, batch=REDUCING, gradient=no_gradient, widen=True)
     def kernel(xp: ArrayModule, x: Array, axis: Host, *, output_type: DType = INT64) -> Array:
         return getattr(x, method)(axis=as_int(axis)).astype(output_type, copy=False)
 

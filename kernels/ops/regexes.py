@@ -6,6 +6,7 @@ from typing import Any
 from ...schemas.dtypes import BOOL, STRING
 from ...schemas.errors import InvalidArgument, brief
 from ...schemas.shapes import Spec
+from ..batch_rules import EACH_OF_FIRST
 from ..context import checkpoint
 from ..definition import Array, ArrayModule
 from ..registry import op
@@ -81,7 +82,7 @@ def _static_replace_shape(x: Spec, *, pattern: bytes, rewrite: bytes, **_: Any) 
     return from_strings(STRING)(x)
 
 
-@op("StaticRegexReplace", infer=_static_replace_shape, **ON_TEXT)
+@op("StaticRegexReplace", infer=_static_replace_shape, batch=EACH_OF_FIRST, **ON_TEXT)
 def static_replace(
     xp: ArrayModule, x: Array, *, pattern: bytes, rewrite: bytes, replace_global: bool = True
 ) -> Array:
@@ -102,7 +103,7 @@ def _replace_shape(x: Spec, pattern: Spec, rewrite: Spec, **_: Any) -> Any:
     return from_strings(STRING)(x)
 
 
-@op("RegexReplace", infer=_replace_shape, **ON_TEXT)
+@op("RegexReplace", infer=_replace_shape, batch=EACH_OF_FIRST, **ON_TEXT)
 def replace(
     xp: ArrayModule, x: Array, pattern: Array, rewrite: Array, *, replace_global: bool = True
 ) -> Array:
@@ -116,7 +117,7 @@ def _full_match_shape(x: Spec, *, pattern: bytes) -> Any:
     return from_strings(BOOL)(x)
 
 
-@op("StaticRegexFullMatch", infer=_full_match_shape, **ON_TEXT)
+@op("StaticRegexFullMatch", infer=_full_match_shape, batch=EACH_OF_FIRST, **ON_TEXT)
 def full_match(xp: ArrayModule, x: Array, *, pattern: bytes) -> Array:
     regex = _compiled(pattern)
     return map_items(lambda text: regex.fullmatch(text) is not None, x, BOOL)
@@ -127,6 +128,6 @@ def _fed_match_shape(x: Spec, pattern: Spec) -> Any:
     return from_strings(BOOL)(x)
 
 
-@op("RegexFullMatch", infer=_fed_match_shape, **ON_TEXT)
+@op("RegexFullMatch", infer=_fed_match_shape, batch=EACH_OF_FIRST, **ON_TEXT)
 def full_match_of_input(xp: ArrayModule, x: Array, pattern: Array) -> Array:
     return full_match(xp, x, pattern=pattern.item())

@@ -5,6 +5,7 @@ from functools import lru_cache
 from ...schemas.dtypes import BOOLS, INDICES, TENSORS
 from ...schemas.shapes import Spec, merge, merge_dim
 from ..attributes import Ints
+from ..batch_rules import Use, along, beside
 from ..builder import Applied, Builder, Sym
 from ..definition import Array, ArrayModule, Host
 from ..registry import op
@@ -33,7 +34,7 @@ def _reverse_shape(x: Spec, axis: Spec) -> Spec:
     return Spec(common_dtype(TENSORS, x), x.shape)
 
 
-@op("ReverseV2", infer=_reverse_shape, gradient=undone_by("ReverseV2"), view=True)
+@op("ReverseV2", infer=_reverse_shape, batch=beside(1), gradient=undone_by("ReverseV2"), view=True)
 def reverse(xp: ArrayModule, x: Array, axis: Host) -> Array:
     index = [slice(None)] * x.ndim
     for position in as_ints(axis):
@@ -66,7 +67,18 @@ def _reverse_sequence_shape(x: Spec, lengths: Spec, *, seq_dim: int, batch_dim: 
     return Spec(common_dtype(TENSORS, x), x.shape)
 
 
-@op("ReverseSequence", infer=_reverse_sequence_shape, gradient=undone_by("ReverseSequence"))
+@along
+def _reverse_sequence_batch(use: Use, position: int, axis: int) -> int | None:
+    steps, sequences = (use.attrs[name] % use.rank(0) for name in ("seq_dim", "batch_dim"))
+    return sequences if position else None if axis == steps else axis
+
+
+@op(
+    "ReverseSequence",
+    infer=_reverse_sequence_shape,
+    batch=_reverse_sequence_batch,
+    gradient=undone_by("ReverseSequence"),
+)
 def reverse_sequence(
     xp: ArrayModule, x: Array, seq_lengths: Array, *, seq_dim: int, batch_dim: int = 0
 ) -> Array:
@@ -91,7 +103,7 @@ def _roll_gradient(op: Applied, grad: Sym) -> Sym:
     return op.g.op("Roll", grad, -op.inputs[1], op.inputs[2])
 
 
-@op("Roll", infer=_roll_shape, gradient=_roll_gradient)
+@op("Roll", infer=_roll_shape, batch=beside(2), gradient=_roll_gradient)
 def roll(xp: ArrayModule, x: Array, shift: Host, axis: Host) -> Array:
     totals = [0] * x.ndim
     for distance, position in zip(as_ints(shift), as_ints(axis)):
@@ -132,7 +144,14 @@ def _tiling(shape: Ints, counts: Ints) -> tuple[Ints, Ints, Ints]:
     return tiled, tuple(source for source, _ in pairs), tuple(target for _, target in pairs)
 
 
-@op("Tile", infer=_tile_shape, expand=_skip_tile, gradient=_tile_gradient)
+def _untiled(use: Use, position: int, axis: int) -> int | None:
+    return axis if use.value(1)[axis] == 1 else None
+
+
+_tile_batch = along(_untiled, sizes=[1], repeats=True)
+
+
+@op("Tile", infer=_tile_shape, batch=_tile_batch, expand=_skip_tile, gradient=_tile_gradient)
 def tile(xp: ArrayModule, x: Array, multiples: Host) -> Array:
     shape, source, target = _tiling(x.shape, tuple(multiples.tolist()))
     tiled = xp.empty(shape, x.dtype)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...schemas.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, REALS, DType
 from ...schemas.shapes import Dims, NDArray, Spec, show_shape
+from ..batch_rules import PER_IMAGE
 from ..builder import Applied, Builder, Sym
 from ..context import check_memory, checkpoint
 from ..definition import Array, ArrayModule, Host
@@ -149,7 +150,7 @@ def _undone_by(adjoint: str) -> Any:
     return {"gradient": gradient, **traits}
 
 
-@op("_Resize", **_undone_by("_ResizeAdjoint"))
+@op("_Resize", batch=PER_IMAGE, **_undone_by("_ResizeAdjoint"))
 def resize(xp: ArrayModule, images: Array, size: Host, *, method: Method, grid: Grid) -> Array:
     down, across = (_taps(a, b, method, grid) for a, b in zip(images.shape[1:3], as_ints(size)))
     if down.indices.size < images.shape[1]:

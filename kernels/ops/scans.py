@@ -2,6 +2,7 @@
 
 from ...schemas.dtypes import INT64, NUMBERS
 from ...schemas.shapes import Spec
+from ..batch_rules import beside
 from ..builder import Applied, Sym
 from ..definition import Array, ArrayModule, GradientRule, Host
 from ..registry import op
@@ -17,7 +18,7 @@ def _scan_shape(x: Spec, axis: Spec, **_: bool) -> Spec:
 
 
 def _scan(name: str, method: str, identity: int, gradient: GradientRule) -> None:
-    @op(name, infer=_scan_shape, gradient=gradient, widen=True)
+    @op(name, infer=_scan_shape, batch=beside(1), gradient=gradient, widen=True)
     def kernel(
         xp: ArrayModule, x: Array, axis: Host, *, exclusive: bool = False, reverse: bool = False
     ) -> Array:

@@ -10,6 +10,7 @@ from ...schemas.errors import InvalidArgument
 from ...schemas.shapes import Dims, Spec, broadcast, check_rank, compatible, show_shape
 from ..attributes import Ints
 from ..autodiff import no_gradient, sum_to_shape
+from ..batch_rules import along, from_the_end, reshaping
 from ..builder import Applied, Builder, Sym
 from ..definition import Array, ArrayModule, Host
 from ..registry import composite, op
@@ -102,7 +103,14 @@ def _skip_reshape(g: Builder, x: Sym, shape: Sym) -> Sym | None:
     return x if x.spec.static and _reshape_shape(x.spec, shape.spec).shape == x.shape else None
 
 
-@op("Reshape", infer=_reshape_shape, expand=_skip_reshape, gradient=_reshape_back, view=True)
+@op(
+    "Reshape",
+    infer=_reshape_shape,
+    batch=reshaping,
+    expand=_skip_reshape,
+    gradient=_reshape_back,
+    view=True,
+)
 def reshape(xp: ArrayModule, x: Array, shape: Host) -> Array:
     sizes = shape.tolist()
     return x.reshape(sizes if x.size else _reshaped(Spec(x.dtype, x.shape), as_ints(shape)))
@@ -121,7 +129,7 @@ def _expand_dims_shape(x: Spec, axis: Spec) -> Spec:
     return Spec(dtype, unknown if position is None else _expanded(x.shape, position))
 
 
-@op("ExpandDims", infer=_expand_dims_shape, gradient=_reshape_back, view=True)
+@op("ExpandDims", infer=_expand_dims_shape, batch=reshaping, gradient=_reshape_back, view=True)
 def expand_dims(xp: ArrayModule, x: Array, axis: Host) -> Array:
     return x.reshape(_expanded(x.shape, as_int(axis)))
 
@@ -140,7 +148,7 @@ def _squeeze_shape(x: Spec, *, squeeze_dims: Ints) -> Spec:
     return Spec(dtype, tuple(size for axis, size in enumerate(x.shape) if axis not in axes))
 
 
-@op("Squeeze", infer=_squeeze_shape, gradient=_reshape_back, view=True)
+@op("Squeeze", infer=_squeeze_shape, batch=reshaping, gradient=_reshape_back, view=True)
 def squeeze(xp: ArrayModule, x: Array, *, squeeze_dims: Ints = ()) -> Array:
     return x.squeeze(tuple({axis % x.ndim for axis in squeeze_dims}) or None)
 
@@ -170,7 +178,13 @@ def _transpose_back(op: Applied, grad: Sym) -> Sym:
     return g.op("Transpose", grad, g.op("InvertPermutation", perm % rank))
 
 
-@op("Transpose", infer=_transpose_shape, expand=_skip_transpose, gradient=_transpose_back)
+@op(
+    "Transpose",
+    infer=_transpose_shape,
+    batch=along(lambda use, _, axis: use.axes(1, use.rank(0)).index(axis)),
+    expand=_skip_transpose,
+    gradient=_transpose_back,
+)
 def transpose(xp: ArrayModule, x: Array, perm: Host) -> Array:
     return x.transpose(as_ints(perm))
 
@@ -196,6 +210,7 @@ def _skip_if_shaped(g: Builder, x: Sym, shape: Sym) -> Sym | None:
 @op(
     "BroadcastTo",
     infer=_broadcast_to_shape,
+    batch=along(from_the_end, sizes=[1], repeats=True),
     expand=_skip_if_shaped,
     gradient=lambda op, grad: sum_to_shape(grad, op.inputs[0]),
 )

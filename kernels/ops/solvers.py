@@ -8,6 +8,7 @@ import numpy as np
 from ...schemas.dtypes import INEXACT
 from ...schemas.errors import InvalidArgument
 from ...schemas.shapes import Spec, merge, merge_dim
+from ..batch_rules import before_last
 from ..builder import Applied, Builder, Sym
 from ..context import checkpoint, fail_if
 from ..definition import Array, ArrayModule
@@ -61,7 +62,14 @@ def _inverse_gradient(op: Applied, grad: Sym) -> Sym:
     return -_times(inverse, _times(grad, inverse, adj_x=flip, adj_y=not flip), adj_x=not flip)
 
 
-@op("MatrixInverse", infer=_square_shape, flops=_flops, gradient=_inverse_gradient, widen=True)
+@op(
+    "MatrixInverse",
+    infer=_square_shape,
+    batch=before_last(2),
+    flops=_flops,
+    gradient=_inverse_gradient,
+    widen=True,
+)
 def invert(xp: ArrayModule, matrix: Array, *, adjoint: bool = False) -> Array:
     return _solved(xp, xp.linalg.inv, adjoint_of(matrix) if adjoint else matrix)
 
@@ -73,7 +81,14 @@ def _solve_gradient(op: Applied, grad: Sym) -> list[Sym]:
     return [-_times(*factors, adj_y=True), to_rhs]
 
 
-@op("MatrixSolve", infer=_solution_shape, flops=_flops, gradient=_solve_gradient, widen=True)
+@op(
+    "MatrixSolve",
+    infer=_solution_shape,
+    batch=before_last(2, inputs=2),
+    flops=_flops,
+    gradient=_solve_gradient,
+    widen=True,
+)
 def solve(xp: ArrayModule, matrix: Array, rhs: Array, *, adjoint: bool = False) -> Array:
     return _solved(xp, xp.linalg.solve, adjoint_of(matrix) if adjoint else matrix, rhs)
 
@@ -95,7 +110,14 @@ def _cholesky_gradient(op: Applied, grad: Sym) -> Sym:
     return _lower_half(_times(inverse, both, adj_x=True))
 
 
-@op("Cholesky", infer=_square_shape, flops=_flops, gradient=_cholesky_gradient, widen=True)
+@op(
+    "Cholesky",
+    infer=_square_shape,
+    batch=before_last(2),
+    flops=_flops,
+    gradient=_cholesky_gradient,
+    widen=True,
+)
 def cholesky(xp: ArrayModule, matrix: Array) -> Array:
     """The factor of a matrix that isn't positive definite is NaN on and below its diagonal."""
     if matrix.size == 0:
@@ -138,6 +160,7 @@ def _determinant_gradient(op: Applied, grad: Sym) -> Sym:
 @op(
     "MatrixDeterminant",
     infer=_determinant_shape,
+    batch=before_last(2),
     flops=_flops,
     gradient=_determinant_gradient,
     widen=True,

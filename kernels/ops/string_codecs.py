@@ -31,6 +31,7 @@ from ...schemas.dtypes import (
 )
 from ...schemas.errors import InvalidArgument, brief
 from ...schemas.shapes import Spec
+from ..batch_rules import EACH_OF_FIRST
 from ..definition import Array, ArrayModule, Host
 from ..registry import op
 from ..rules import as_int, common_dtype, known_int, require
@@ -56,7 +57,7 @@ def _as_string_shape(
     return Spec(STRING, x.shape)
 
 
-@op("AsString", infer=_as_string_shape, **ON_TEXT)
+@op("AsString", infer=_as_string_shape, batch=EACH_OF_FIRST, **ON_TEXT)
 def as_string(
     xp: ArrayModule,
     x: Array,
@@ -105,7 +106,7 @@ def _to_number_shape(x: Spec, *, out_type: DType) -> Any:
     return from_strings(common_dtype(_PARSED, Spec(out_type), what="out_type"))(x)
 
 
-@op("StringToNumber", infer=_to_number_shape, **ON_TEXT)
+@op("StringToNumber", infer=_to_number_shape, batch=EACH_OF_FIRST, **ON_TEXT)
 def to_number(xp: ArrayModule, x: Array, *, out_type: DType = FLOAT32) -> Array:
     parse = _parse_float if out_type in FLOATS else int
     least, most = lowest(out_type), highest(out_type)
@@ -136,12 +137,12 @@ def _from_base64(text: bytes) -> bytes:
         ) from None
 
 
-@op("DecodeBase64", infer=from_strings(STRING), **ON_TEXT)
+@op("DecodeBase64", infer=from_strings(STRING), batch=EACH_OF_FIRST, **ON_TEXT)
 def decode_base64(xp: ArrayModule, x: Array) -> Array:
     return map_items(_from_base64, x)
 
 
-@op("EncodeBase64", infer=from_strings(STRING), **ON_TEXT)
+@op("EncodeBase64", infer=from_strings(STRING), batch=EACH_OF_FIRST, **ON_TEXT)
 def encode_base64(xp: ArrayModule, x: Array, *, pad: bool = False) -> Array:
     check_text_memory(x.size, total_length(x.flat) * 4 // 3)
     return map_items(lambda s: base64.urlsafe_b64encode(s).rstrip(b"" if pad else b"="), x)
@@ -177,7 +178,7 @@ def _padded_raw_shape(x: Spec, fixed_length: Spec, *, out_type: DType, little_en
     return Spec(out_type, shape and (*shape[:-1], length and length // out_type.itemsize))
 
 
-@op("DecodePaddedRaw", infer=_padded_raw_shape, **ON_TEXT)
+@op("DecodePaddedRaw", infer=_padded_raw_shape, batch=EACH_OF_FIRST, **ON_TEXT)
 def decode_padded_raw(
     xp: ArrayModule, x: Array, fixed_length: Host, *, out_type: DType, little_endian: bool = True
 ) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from ...schemas.dtypes import INDICES, INT32, INT64, STRING, STRINGS, UINT8
 from ...schemas.errors import InvalidArgument, brief
 from ...schemas.shapes import Spec, broadcast, merge
+from ..batch_rules import ELEMENTWISE, REDUCING
 from ..definition import Array, ArrayModule, Host
 from ..registry import op
 from ..rules import as_int, as_ints, common_dtype, known_int, require, with_rank
@@ -38,7 +39,7 @@ _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 def _change_of_case(
     name: str, of_ascii: Callable[[bytes], bytes], of_text: Callable[[str], str]
 ) -> None:
-    @op(name, infer=from_strings(STRING), **ON_TEXT)
+    @op(name, infer=from_strings(STRING), batch=ELEMENTWISE, **ON_TEXT)
     def kernel(xp: ArrayModule, x: Array, *, encoding: Literal["", "utf-8"] = "") -> Array:
         if encoding:
             return map_items(lambda s: of_text(s.decode(errors="replace")).encode(), x)
@@ -49,12 +50,12 @@ _change_of_case("StringLower", bytes.lower, str.lower)
 _change_of_case("StringUpper", bytes.upper, str.upper)
 
 
-@op("StringStrip", infer=from_strings(STRING), **ON_TEXT)
+@op("StringStrip", infer=from_strings(STRING), batch=ELEMENTWISE, **ON_TEXT)
 def strip(xp: ArrayModule, x: Array) -> Array:
     return map_items(bytes.strip, x)
 
 
-@op("StringLength", infer=from_strings(INT32), **ON_TEXT)
+@op("StringLength", infer=from_strings(INT32), batch=ELEMENTWISE, **ON_TEXT)
 def length(xp: ArrayModule, x: Array, *, unit: Unit = "BYTE") -> Array:
     if unit == "BYTE":
         return map_items(len, x, INT32)
@@ -68,7 +69,7 @@ def _join_shape(*parts: Spec, separator: bytes) -> Spec:
     return Spec(STRING, reduce(merge, shapes) if shapes else ())
 
 
-@op("StringJoin", infer=_join_shape, **ON_TEXT)
+@op("StringJoin", infer=_join_shape, batch=ELEMENTWISE, **ON_TEXT)
 def join(xp: ArrayModule, *parts: Array, separator: bytes = b"") -> Array:
     shape = max((part.shape for part in parts), key=len)
     check_text_memory(math.prod(shape) * len(parts), 0)
@@ -82,7 +83,7 @@ def _reduce_join_shape(x: Spec, axes: Spec, *, keep_dims: bool, separator: bytes
     return Spec(common_dtype(STRINGS, x), reduced_shape(x, axes, keep_dims))
 
 
-@op("ReduceJoin", infer=_reduce_join_shape, **ON_TEXT)
+@op("ReduceJoin", infer=_reduce_join_shape, batch=REDUCING, **ON_TEXT)
 def reduce_join(
     xp: ArrayModule, x: Array, axes: Host, *, keep_dims: bool = False, separator: bytes = b""
 ) -> Array:
@@ -184,7 +185,7 @@ def _substring(unit: Unit, text: bytes, pos: int, length: int) -> bytes:
     return text[bounds[start] : bounds[min(start + length, count)]]
 
 
-@op("Substr", infer=_substring_shape, **ON_TEXT)
+@op("Substr", infer=_substring_shape, batch=ELEMENTWISE, **ON_TEXT)
 def substring(
     xp: ArrayModule, x: Array, pos: Array, length: Array, *, unit: Unit = "BYTE"
 ) -> Array:

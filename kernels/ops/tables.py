@@ -10,12 +10,14 @@ from ...schemas.dtypes import INDICES, INT64, RESOURCE, STRINGS, TENSORS, DType,
 from ...schemas.errors import InvalidArgument, brief
 from ...schemas.shapes import NDArray, Spec, merge
 from ..autodiff import no_gradient
+from ..batch_rules import ELEMENTWISE, reading
 from ..context import current
 from ..definition import Array, ArrayModule
 from ..registry import op
 from ..rules import common_dtype, require
 from .text import ON_TEXT
 
+_ON_HOST = ON_TEXT["host_only"]
 _KEYS = INDICES | STRINGS
 # A dict's slot, and a Python object each for the key and the value.
 _BYTES_PER_ENTRY = 120
@@ -101,7 +103,7 @@ def _handle_shape(*, key_dtype: DType, value_dtype: DType, **_: Any) -> Spec:
 
 
 def _table_op(name: str, mutable: bool) -> None:
-    @op(f"{name}V2", name, infer=_handle_shape, stateful=True)
+    @op(f"{name}V2", name, infer=_handle_shape, host_only=_ON_HOST, batch=reading, stateful=True)
     def kernel(
         xp: ArrayModule,
         *,
@@ -142,6 +144,7 @@ def _find_shape(handle: Spec, keys: Spec, default: Spec) -> Spec:
     "LookupTableFindV2",
     "LookupTableFind",
     infer=_find_shape,
+    batch=ELEMENTWISE,
     gradient=no_gradient,
     stateful=True,
     **ON_TEXT,
@@ -155,7 +158,7 @@ def _size_shape(handle: Spec) -> Spec:
     return Spec(INT64, ())
 
 
-@op("LookupTableSizeV2", "LookupTableSize", infer=_size_shape, stateful=True)
+@op("LookupTableSizeV2", "LookupTableSize", infer=_size_shape, host_only=_ON_HOST, batch=reading, stateful=True)
 def size(xp: ArrayModule, handle: Any) -> Array:
     return np.array(len(_table(handle)), INT64)
 

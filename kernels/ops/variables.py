@@ -10,14 +10,17 @@ import numpy as np
 from ...schemas.dtypes import BOOL, INDICES, INT32, NUMBERS, RESOURCE, TENSORS, DType
 from ...schemas.shapes import Shape, Spec, merge
 from ..autodiff import no_gradient
+from ..batch_rules import reading
 from ..builder import Builder, Sym
 from ..context import check_memory, current
 from ..definition import Array, ArrayModule
-from ..registry import OPS, composite, op
+from ..registry import OPS, composite, host_ops
 from ..rules import common_dtype, require
 from ..variable import Contents, Variable, as_variable, contents
+from .fills import zero
 
 HANDLE = "_Variable"
+op = host_ops("variables live there")
 
 
 def _handle_shape(*, dtype: DType, shape: Shape, **_: Any) -> Spec:
@@ -25,7 +28,7 @@ def _handle_shape(*, dtype: DType, shape: Shape, **_: Any) -> Spec:
     return Spec(RESOURCE, (), held=Contents(dtype, shape))
 
 
-@op("VarHandleOp", infer=_handle_shape, stateful=True, view=True)
+@op("VarHandleOp", infer=_handle_shape, batch=reading, stateful=True, view=True)
 def handle_of(
     xp: ArrayModule,
     *,
@@ -76,6 +79,7 @@ def _read_constant(g: Builder, handle: Sym, *, dtype: DType) -> Sym | None:
 @op(
     "ReadVariableOp",
     infer=lambda handle, *, dtype: contents(handle, dtype),
+    batch=reading,
     expand=_read_constant,
     gradient=lambda op, grad: grad,
     stateful=True,
@@ -83,6 +87,14 @@ def _read_constant(g: Builder, handle: Sym, *, dtype: DType) -> Sym | None:
 )
 def read(xp: ArrayModule, handle: Any, *, dtype: DType) -> Array:
     return as_variable(handle).read(dtype)
+
+
+@op("_ReadIfSet", infer=lambda _, *, dtype, shape: Spec(dtype, shape), stateful=True, internal=True)
+def read_if_set(xp: ArrayModule, handle: Any, *, dtype: DType, shape: Shape) -> Array:
+    """For a branch that is taken only if the variable has a value."""
+    if as_variable(handle).value is None:
+        return np.broadcast_to(zero(dtype), [size or 0 for size in shape or ()])
+    return handle.read(dtype)
 
 
 @composite("ResourceGather", stateful=True)
@@ -107,7 +119,7 @@ def _shape_spec(handle: Spec, *, out_type: DType) -> Spec:
     return Spec(out_type, (known.rank,))
 
 
-@op("VariableShape", infer=_shape_spec, gradient=no_gradient, stateful=True)
+@op("VariableShape", infer=_shape_spec, batch=reading, gradient=no_gradient, stateful=True)
 def shape_of(xp: ArrayModule, handle: Any, *, out_type: DType = INT32) -> Array:
     return np.array(as_variable(handle).read(handle.value_dtype).shape, out_type)
 
@@ -121,6 +133,7 @@ def _has_value_shape(handle: Spec, **_: Any) -> Spec:
     "VarIsInitializedOp",
     "IsVariableInitialized",
     infer=_has_value_shape,
+    batch=reading,
     stateful=True,
     variables=1,
 )
