@@ -34,6 +34,19 @@ def _is_submitted(node: Node, graph: Graph) -> bool:
     return name == node.name or name not in graph.nodes
 
 
+def _input_names(node: Node, graph: Graph) -> list[str]:
+    """Of a node that was imported as several parts, those that the parts read."""
+    names, seen, pending = [], set(), list(node.inputs[::-1])
+    while pending:
+        source = graph.nodes[pending.pop().node]
+        if source.submitted != node.submitted:
+            names.append(source.submitted[0])
+        elif source.name not in seen:
+            seen.add(source.name)
+            pending += source.inputs[::-1]
+    return names
+
+
 def _transfer(copy: Node) -> dict[str, Any]:
     spec = copy.outputs[0]
     return {
@@ -82,7 +95,7 @@ class _Rows:
         return {
             "name": name,
             "op": op,
-            "inputs": [written.nodes[ref.node].submitted[0] for ref in node.inputs],
+            "inputs": _input_names(node, written),
             "dtypes": [dtype_name(spec.dtype) for spec in node.outputs],
             "shapes": [None if spec.shape is None else list(spec.shape) for spec in node.outputs],
             "requested": None if annotation.requested is None else str(annotation.requested),

@@ -19,8 +19,11 @@ def cut(graph: Graph, feeds: Mapping[Ref, Spec]) -> Graph:
             nodes[fed.name] = fed._replace(op="Placeholder", inputs=(), controls=(), attrs=attrs)
         else:
             # The node itself stays, for its other outputs.
-            nodes[str(ref)] = Node(str(ref), "Placeholder", attrs=attrs, origin=fed.submitted)
-            moved[ref] = Ref(str(ref))
+            name = str(ref)
+            while name in nodes:  # ONNX's names may have colons
+                name += ":"
+            nodes[name] = Node(name, "Placeholder", attrs=attrs, origin=fed.submitted)
+            moved[ref] = Ref(name)
     if moved:
         for node in list(nodes.values()):
             if not moved.keys().isdisjoint(node.inputs):

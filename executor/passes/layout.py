@@ -116,7 +116,7 @@ class _Regions:
 
     def _regions(self) -> Iterator[dict[str, None]]:
         """Those that read a transpose or are read by one."""
-        nodes, seen = self._graph.nodes, set()
+        nodes, seen = self._graph.nodes, set[str]()
         for name in self._transposes:
             readers = [reader.name for reader in self._readers[Ref(name)] if reader]
             for start in (*readers, nodes[name].inputs[0].node):
@@ -152,7 +152,7 @@ class _Regions:
         return [reader for reader in self._readers[ref] if not self.is_inside(ref, reader)]
 
     def _edges(self, region: dict[str, None]) -> tuple[set[Ref], set[Ref]]:
-        entries, exits = set(), set()
+        entries, exits = set[Ref](), set[Ref]()
         for name in region:
             node = self._graph.nodes[name]
             entries.update(ref for ref in self.members[name].data if not self.is_inside(ref, node))

@@ -11,7 +11,8 @@ from .tensors import write_type
 
 
 def has_body(schema: Schema) -> bool:
-    return schema.definition.has_function or schema.definition.has_context_dependent_function
+    definition = schema.definition
+    return bool(definition.has_function or definition.has_context_dependent_function)
 
 
 def standard_body(

@@ -14,6 +14,7 @@ from ...schemas.errors import UnsupportedOp
 from ...schemas.shapes import Spec, either, merge_dim
 from .ops.words import index, move_axis, scalar, size
 from .scopes import Scope, Value
+from .tensors import refined
 
 Subgraph = Callable[[GraphProto, Scope, Sequence[Value]], list[Value]]
 """Adds a graph attribute's nodes to a scope, given its inputs, and returns its outputs."""
@@ -110,12 +111,18 @@ def _with_row(is_full_length: bool, g: Builder, rows: Sym, position: Sym, row: S
 
 
 def _stacked(row: Spec, g: Builder, rows: Sym) -> Sym:
-    """With no rows to tell their shape, it is what was inferred at load, and 0 where nothing was."""
+    """With no rows to tell their shape, it is what was known at load, and 0 where nothing was."""
     shape: Any = -1
     if row.shape is not None:
         if_empty = g.constant([size or 0 for size in row.shape], INT32)
         shape = g.where(g.op("TensorListLength", rows) > 0, -1, if_empty)
     return g.op("TensorListStack", rows, shape, element_dtype=row.dtype)
+
+
+def _as_declared(results: Sequence[Value], body: GraphProto) -> list[Value]:
+    """With the sizes that the body declares, which shape a stack of no rows."""
+    specs = [refined(x.spec, declared.type) for x, declared in zip(results, body.output)]
+    return [Value(x.ref, spec) for x, spec in zip(results, specs)]
 
 
 def _loop(
@@ -126,7 +133,8 @@ def _loop(
     def step(body: Scope, count: Value, flag: Value, states: Sequence[Value]) -> Turn:
         results = subgraph(attrs["body"], body, [count, flag, *states])
         require(len(results) > len(states), f"its body must have over {len(states)} outputs")
-        return Turn(results[0], results[1 : 1 + len(states)], results[1 + len(states) :])
+        rows = _as_declared(results, attrs["body"])[1 + len(states) :]
+        return Turn(results[0], results[1 : 1 + len(states)], rows)
 
     limit = _as_scalar(scope, limit) if limit else scope.constant(np.array(2**63 - 1))
     return repeat(scope, limit, go or scope.constant(np.array(True)), states, step)
@@ -192,7 +200,11 @@ def _scan(
     count = len(inputs) - attrs["num_scan_inputs"]
     require(0 <= count < len(inputs), f"num_scan_inputs must be in [1, {len(inputs)}]")
     sequences = _laid_out(scope, inputs[count:], attrs, "input")
-    results = scan(scope, inputs[:count], sequences, partial(subgraph, attrs["body"]))
+
+    def step(body: Scope, arguments: Sequence[Value]) -> list[Value]:
+        return _as_declared(subgraph(attrs["body"], body, arguments), attrs["body"])
+
+    results = scan(scope, inputs[:count], sequences, step)
     return results[:count] + _laid_out(scope, results[count:], attrs, "output")
 
 

@@ -1,22 +1,22 @@
 """An ONNX file as a model with one signature."""
 
 from pathlib import Path
+from typing import Any
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
 
-from ...schemas.dtypes import OPAQUE, dtype_name
-from ...schemas.errors import InvalidArgument, UnsupportedOp, brief
+from ...schemas.errors import InvalidArgument, brief
 from ...schemas.graph import Graph, Node
 from ...schemas.limits import Limits
 from ...schemas.model import ModelDef, Port, Signature
-from ...schemas.shapes import NDArray, Spec, compatible, merge
+from ...schemas.shapes import NDArray, Spec
 from ..budget import Budget
 from .graphs import Walker
 from .nodes import domain_of, read_opsets
 from .scopes import Load, Scope, Value, refs
-from .tensors import TensorReader, read_type
+from .tensors import TensorReader, read_type, refined
 
 
 def read_file(path: Path, text: bool, limits: Limits, alone: bool = False) -> ModelDef:
@@ -72,7 +72,7 @@ def _is_utf8(model: Message) -> bool:
                 return False
             continue
         for field, value in message.ListFields():
-            items = [value] if isinstance(value, str | bytes | Message) else value
+            items: Any = [value] if isinstance(value, str | bytes | Message) else value
             if field.type == field.TYPE_MESSAGE:
                 pending += items
             elif field.type == field.TYPE_STRING and bytes in map(type, items):
@@ -111,21 +111,7 @@ def _constant(scope: Scope, name: str, value: NDArray) -> Value:
 
 
 def _output(declared: ValueInfoProto, value: Value) -> Port:
-    """Exporters often declare wrong shapes for outputs, so the inferred one wins."""
-    spec = value.spec.without_value()
-    if spec.dtype in OPAQUE:
-        raise UnsupportedOp("sequence types")
-    if not declared.type.tensor_type.elem_type and declared.type.WhichOneof("value") in (
-        None,
-        "tensor_type",
-    ):
-        return Port(value.ref, spec)
-    stated = read_type(declared.type)
-    if stated.dtype != spec.dtype:
-        raise InvalidArgument(
-            f"output {brief(declared.name)} is declared as {dtype_name(stated.dtype)}, "
-            f"but is {dtype_name(spec.dtype)}"
-        )
-    if compatible(stated.shape, spec.shape):
-        spec = Spec(spec.dtype, merge(stated.shape, spec.shape))
-    return Port(value.ref, spec)
+    try:
+        return Port(value.ref, refined(value.spec, declared.type))
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{brief(declared.name)}: {error}") from None

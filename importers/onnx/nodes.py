@@ -22,7 +22,8 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> Opsets:
 
 
 class Schema(NamedTuple):
-    definition: defs.OpSchema
+    definition: Any
+    """ONNX's OpSchema, whose type stubs leave much out."""
     version: int
     """The opset that last changed the op."""
     types: Mapping[str, int]
@@ -51,7 +52,7 @@ def _schema(op: str, opset: int) -> Schema:
     nearest = defs.get_schema(op, max(opset, OLDEST_OPSET))
     if found.since_version > NEWEST_OPSET or found.since_version != nearest.since_version:
         raise UnsupportedOp(f"opset {opset}; convert it to one of {OLDEST_OPSET} to {NEWEST_OPSET}")
-    declared = found.attributes
+    declared: Mapping[str, Any] = found.attributes
     return Schema(
         found,
         found.since_version,
@@ -81,11 +82,10 @@ def check_node(
         raise InvalidArgument(f"the attribute '{min(missing)}' is missing")
     for name, attribute in attrs.items():
         if name not in schema.types:
-            raise InvalidArgument(
-                f"the op has no attribute {brief(name)} at this opset{suggestion(name, schema.types)}"
-            )
+            hint = suggestion(name, schema.types)
+            raise InvalidArgument(f"the op has no attribute {brief(name)} at this opset{hint}")
         if attribute.type != schema.types[name]:
-            expected = AttributeProto.AttributeType.Name(schema.types[name]).lower()  # type: ignore[arg-type]
+            expected = AttributeProto.AttributeType.Name(schema.types[name]).lower()
             raise InvalidArgument(f"the attribute '{name}' must be of type {expected}")
 
 

@@ -100,10 +100,13 @@ class Scope:
     def capture(self, outer: Value) -> Value:
         """A tensor of the parent, for use here. Constants are shared, so that they still fold."""
         assert self.parent is not None
-        if self.parent.nodes[outer.ref.node].op == "Const":
+        if self.parent.nodes[outer.ref.node].op == "Const" and not self.shapeless:
             if outer.ref not in self._copied:
                 self._copied[outer.ref] = self.constant(outer.spec.value)
             return self._copied[outer.ref]
+        return self._passed(outer)
+
+    def _passed(self, outer: Value) -> Value:
         if outer.ref not in self.captured:
             self.captured[outer.ref] = outer, self._placeholder(outer.spec)
         return self.captured[outer.ref][1]
@@ -164,7 +167,7 @@ class Scope:
         """Make this a function, which takes its parameters and then the parent's tensors that are
         `passed`: by default, those that it captured. Returns the function's name."""
         passed = self.outer_values() if passed is None else passed
-        inputs = [*self.parameters, *[self.capture(outer).ref.node for outer in passed]]
+        inputs = [*self.parameters, *[self._passed(outer).ref.node for outer in passed]]
         name = f"function {len(self.load.functions)}"
         self.load.functions[name] = Graph(self.nodes, tuple(inputs), refs(outputs), source="onnx")
         return name

@@ -7,9 +7,18 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, TypeProto, helper
 
-from ...schemas.dtypes import BOOL, COMPLEXES, HALVES, STRING, TENSORS, DType, real_dtype
+from ...schemas.dtypes import (
+    BOOL,
+    COMPLEXES,
+    HALVES,
+    STRING,
+    TENSORS,
+    DType,
+    dtype_name,
+    real_dtype,
+)
 from ...schemas.errors import InvalidArgument, UnsupportedOp, brief
-from ...schemas.shapes import NDArray, Spec, check_rank
+from ...schemas.shapes import NDArray, Spec, check_rank, compatible, merge
 from ..budget import Budget
 from ..folders import file_inside
 from ..formats import refuse_pointer
@@ -23,7 +32,7 @@ _MOST_ELEMENTS = 2**56
 def read_dtype(number: int) -> DType:
     if number not in _DTYPES:
         named = number in TensorProto.DataType.values()
-        name = TensorProto.DataType.Name(number).lower() if named else number  # type: ignore[arg-type]
+        name = TensorProto.DataType.Name(number).lower() if named else number
         raise UnsupportedOp(f"the element type {name}")
     return _DTYPES[number]
 
@@ -41,6 +50,18 @@ def read_type(declared: TypeProto) -> Spec:
         for dim in tensor.shape.dim
     )
     return Spec(read_dtype(tensor.elem_type), dims if tensor.HasField("shape") else None)
+
+
+def refined(inferred: Spec, declared: TypeProto) -> Spec:
+    """Exporters often declare wrong shapes, so one counts only if the inferred one allows it."""
+    if declared.WhichOneof("value") in (None, "tensor_type") and not declared.tensor_type.elem_type:
+        return inferred.without_value()
+    stated = read_type(declared)
+    if stated.dtype != inferred.dtype:
+        names = dtype_name(stated.dtype), dtype_name(inferred.dtype)
+        raise InvalidArgument("an output is declared as {}, but is {}".format(*names))
+    agrees = compatible(stated.shape, inferred.shape)
+    return Spec(stated.dtype, merge(stated.shape, inferred.shape) if agrees else inferred.shape)
 
 
 def write_type(spec: Spec) -> TypeProto:

@@ -45,7 +45,7 @@ class _Axis(NamedTuple):
     def places(self, grid: Grid) -> NDArray:
         """Where each output lies in the input."""
         _, length, resized, scale, start, end = self
-        steps = np.arange(resized, dtype=FLOAT64)
+        steps: NDArray = np.arange(resized, dtype=FLOAT64)
         if grid == "tf_crop_and_resize":
             fractions = steps / (resized - 1) if resized > 1 else steps + 0.5
             return (start + fractions * (end - start)) * (length - 1)
@@ -163,7 +163,7 @@ def resize(
     roi, scales = (None, roi) if opset == 10 else (roi, scales)
     grid, chosen = coordinate_transformation_mode, axes_of(x, axes or range(rank(x)))
     region = _given(roi, 2 * len(chosen), "roi") if grid == "tf_crop_and_resize" else None
-    region = region or [0] * len(chosen) + [1] * len(chosen)
+    region = region or [0.0] * len(chosen) + [1.0] * len(chosen)
     y = x if mode == "nearest" else widened(x) if x.dtype in FLOATS else x.cast(FLOAT64)
     outside = []
     for axis in _axes(x, chosen, scales, sizes, region, keep_aspect_ratio_policy):

@@ -67,7 +67,7 @@ def _sample(images: Sym, batch: Sym, taps: Sequence[Sequence[Tap]]) -> Sym:
     return total
 
 
-def _reflected(place: Sym, low: Any, span: Sym) -> Sym:
+def _reflected(place: Sym, low: float, span: Sym) -> Sym:
     g = place.g
     folded = g.op("Abs", place - low) % g.op("Maximum", 2 * span, 1)
     return g.op("Minimum", folded, 2 * span - folded) + low
