@@ -17,6 +17,7 @@ from ..kernels.handlers.discovery import find_gpus
 from ..schemas.devices import Device
 from ..schemas.errors import Cancelled, Overloaded
 from ..schemas.limits import Limits, machine_cores
+from .kept import KeptTensors
 from .machine import Machine
 from .memory import Budget
 from .run import Run
@@ -43,6 +44,7 @@ class Engine:
         self.handlers: dict[Device, OpHandler] = {h.device: h for h in handlers}
         self.machine = Machine(self.handlers, no_gpu_because)
         self.budget = Budget(self.limits)
+        self.tensors = KeptTensors(self.handlers, self.budget, self.limits.max_idle_seconds)
         # Two spare, so that a short run isn't stuck behind as many long ones as there are cores.
         self.workers = max(self.threads, 2) + 2
         self.pool = ThreadPoolExecutor(self.workers, "flowlane-lane")
@@ -80,11 +82,13 @@ class Engine:
             raise Overloaded(
                 f"{self.limits.max_waiting:,} requests are waiting already (--max-waiting)"
             )
+        # Read first: a lane that fails moves the deadline into the past.
+        seconds = min(run.deadline - perf_counter(), 1e9)
         future = self.pool.submit(run.perform, work)
         self._admitted.add(future)
         future.add_done_callback(self._admitted.discard)
         try:
-            async with asyncio.timeout(min(run.deadline - perf_counter(), 1e9)):
+            async with asyncio.timeout(seconds):
                 return await asyncio.wrap_future(future)
         except TimeoutError:
             run.stop(run.late())

@@ -70,6 +70,7 @@ class Planner:
 
     def explain(self, request: Request) -> dict[str, Any]:
         """The reply of `POST /v1/plan`. Inputs that aren't given count as they are declared."""
+        request = self.engine.tensors.resolved(request)
         given = self.wiring(request.query, request.inputs)
         values = request.inputs.values()
         arrays = [feed.read(value, request.tail) for feed, value in zip(given.feeds, values)]
@@ -90,6 +91,7 @@ class Planner:
 
     def warm_up(self, request: Request) -> None:
         """Build the tuned plan for these shapes. Nothing runs, so nothing is written."""
+        request = self.engine.tensors.resolved(request)
         wiring = self.wiring(request.query, request.inputs)
         values = request.inputs.values()
         arrays = [feed.read(value, request.tail) for feed, value in zip(wiring.feeds, values)]

@@ -51,7 +51,7 @@ class Model:
 @functools.cache
 def local_engine() -> Engine:
     """A program's own runs have no deadline unless they ask for one."""
-    return Engine(Limits(max_run_seconds=math.inf, max_waiting=2**31))
+    return Engine(Limits(max_run_seconds=math.inf, max_waiting=2**31, max_idle_seconds=0))
 
 
 def load(

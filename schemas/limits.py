@@ -44,6 +44,7 @@ class Limits:
     max_memory_bytes: int = field(default_factory=lambda: machine_memory() // 2)
     max_waiting: int = 1024
     max_run_seconds: float = 60.0
+    max_idle_seconds: float = 600.0
 
     def check(self, setting: str, amount: float, what: str, node: str | None = None) -> None:
         """Refuse `amount` if it passes `setting`. `what` has `{}` where the amount belongs."""

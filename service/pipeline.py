@@ -8,6 +8,7 @@ from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Protocol
 
+from ..executor.kept import KeptTensor
 from ..executor.planner import Planner
 from ..executor.run import Run
 from ..schemas.requests import Request
@@ -81,6 +82,8 @@ async def finish(service: "Service", codec: Codec, result: Result) -> Reply:
 def _is_light(result: Result) -> bool:
     elements = 50 * len(result.trace or ())
     for array in (*map(result.__getitem__, result), *result.gradients.values()):
+        if isinstance(array, KeptTensor):
+            continue
         elements += 100 + array.size
         if array.dtype.hasobject and elements <= _LIGHT_ELEMENTS:
             elements += 20 * array.size + sum(map(len, array.flat)) // 16

@@ -66,7 +66,7 @@ class Settings(BaseSettings):
     max_cached_graphs: Count = _about(128, "Graphs kept in memory with their plans.")
     max_cached_bytes: Size = _about(1024 * MIB, "The size of those graphs together.")
     max_contexts: Count = _about(256, "Open contexts.")
-    max_idle_seconds: Seconds = _about(600, "How long an unused context lasts.")
+    max_idle_seconds: Seconds = _about(_DEFAULT.max_idle_seconds, "An unused context or tensor.")
     max_job_seconds: Seconds = _about(3600, "A job, from when it starts to run.")
     max_running_jobs: Count = _about(2, "Jobs that run at once.")
     max_queued_jobs: Count = _about(10_000, "Jobs that wait.")

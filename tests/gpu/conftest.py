@@ -37,7 +37,7 @@ def no_races():
 
 @pytest.fixture
 def device_state():
-    """The stand-in's counters and switches."""
+    """The stand-in's counters and switches. Its rates are the typical ones."""
     if REAL:
         pytest.skip("only the stand-in counts, finds races and fails on request")
     gc.collect(0)

@@ -45,7 +45,7 @@ def test_it_feeds_any_device_beside_host_inputs_of_its_shape(load, device):
     assert_close(load(echo()).run({"x": y})["y"], 2 * X)
 
 
-def test_placement_follows_a_kept_tensor(load):
+def test_placement_follows_a_kept_tensor(load, device_state):
     y, model = load(doubling()).run({"x": X}, keep=["y"])["y"], load(doubling(None))
     plan = model.plan({"x": y}, keep=["y"])
     assert [row["device"] for row in plan["nodes"]] == [GPU, GPU] and plan["transfers"] == []
