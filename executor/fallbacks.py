@@ -1,10 +1,11 @@
 """The report of nodes that do not run on the device that they asked for."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from ..schemas.devices import HOST
 from ..schemas.graph import Graph, Node
+from .cluster.parts import opened
 
 if TYPE_CHECKING:
     from .program import Program
@@ -18,7 +19,7 @@ class Whereabouts:
     def __init__(self, nodes: Iterable[Node], graph: Graph) -> None:
         self._stand_ins = dict(graph.stand_ins)
         self.parts: dict[str, list[Node]] = {}
-        for node in nodes:
+        for node in opened(nodes):
             self.parts.setdefault(node.submitted[0], []).append(node)
 
     def doer(self, name: str) -> str | None:
@@ -35,10 +36,12 @@ class Whereabouts:
         return None if doer is None else self.parts[doer][-1]
 
 
-def fallbacks(program: "Program", placed: Graph) -> list[Fallback]:
+def fallbacks(program: "Program", placed: Callable[[], Graph]) -> list[Fallback]:
+    """`placed` is asked for only if need be: the reference tier does without its passes."""
     groups: dict[tuple[str, str, str | None], dict[str, None]] = {}
     fallen = [(name, a) for name, a in program.annotations.items() if a.fell_back]
-    whereabouts = Whereabouts(placed if fallen else (), placed)
+    graph = placed() if fallen else Graph({})
+    whereabouts = Whereabouts(graph, graph)
     for name, annotation in fallen:
         name = program.written.nodes[name].submitted[0]
         node = whereabouts.node(name)

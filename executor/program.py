@@ -3,14 +3,15 @@
 import copy
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..kernels.builder import writes_state
 from ..schemas.dtypes import OPAQUE
 from ..schemas.graph import Graph, Ref
+from ..schemas.limits import Limits
+from ..schemas.lazy import lazy
 from ..schemas.requests import Override, Placing
-from ..schemas.shapes import Spec
+from ..schemas.shapes import MAX_RANK, Spec
 from .annotations import annotate, apply_overrides, overridden
 from .engine import Engine
 from .machine import Machine
@@ -60,6 +61,7 @@ class Program:
         graph = infer(resolve_variables(check(prune(whole), library.bind), whole, saved), inputs)
         self.writes = any(map(writes_state, graph))
         check_declared_types(whole, graph)
+        _check_ranks(graph, self.engine.limits)
         graph = _fetching(graph, ends)
         self.written, self.annotations = annotate(
             graph, whole, chosen, self.machine, placing.strict
@@ -74,14 +76,22 @@ class Program:
             vars(other).pop(cached, None)
         return other
 
-    @cached_property
+    @lazy
     def differentiated(self) -> Graph:
         return expand_gradients(self.written)
 
-    @cached_property
+    @lazy
     def simplified(self) -> Graph:
         graph = simplify(self.differentiated, self.inputs, self.engine.limits)
         return choose_layouts(graph, self.inputs, self.engine.limits)
+
+
+def _check_ranks(graph: Graph, limits: Limits) -> None:
+    """Shape rules enforce the default themselves."""
+    for node in graph if limits.max_rank < MAX_RANK else ():
+        for spec in node.outputs:
+            name, rank = node.submitted[0], len(spec.shape or ())
+            limits.check("max_rank", rank, "a tensor has rank {}", name)
 
 
 def _fetching(graph: Graph, ends: Collection[str]) -> Graph:

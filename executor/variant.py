@@ -4,13 +4,14 @@ import logging
 import threading
 import weakref
 from collections.abc import Sequence
-from functools import cached_property
 from time import perf_counter
 from typing import Any
 
 from ..kernels.builder import callees
 from ..kernels.context import checkpoint
+from ..schemas.collecting import without_full_collections
 from ..schemas.graph import Graph
+from ..schemas.lazy import lazy
 from ..schemas.requests import Tier
 from ..schemas.shapes import Spec
 from .dispatch import execute
@@ -47,7 +48,7 @@ class Variant:
         self._building = {tier: threading.Lock() for tier in ("reference", "first", "tuned")}
         self._runs, self._seconds, self._hot = 0, 0.0, False
 
-    @cached_property
+    @lazy
     def placed(self) -> tuple[Graph, dict[str, str]]:
         program = self.program
         graph = program.simplified
@@ -56,17 +57,23 @@ class Variant:
             infer(program.written, self.inputs)
             graph = simplify(graph, self.inputs, program.engine.limits)
             graph = choose_layouts(graph, self.inputs, program.engine.limits)
+        return self._place(graph)
+
+    def _place(self, graph: Graph) -> tuple[Graph, dict[str, str]]:
+        program = self.program
+        if program.machine.cluster:
+            return program.machine.cluster.place(graph, program, self.residence)
         return place(graph, program.machine, program.annotations, self.residence)
 
-    @cached_property
+    @lazy
     def fallbacks(self) -> list[Fallback]:
-        return fallbacks(self.program, self.placed[0])
+        return fallbacks(self.program, lambda: self.placed[0])
 
     def schedule(self, tier: str) -> Schedule:
         program = self.program
         if tier == "reference":
             graph = expand_composites(program.differentiated, self.inputs)
-            graph = place(graph, program.machine, program.annotations, self.residence)[0]
+            graph = self._place(graph)[0]
         else:
             graph = self.placed[0]
         if tier == "tuned":
@@ -83,7 +90,8 @@ class Variant:
                 checkpoint()
             try:
                 if tier not in self._plans:
-                    plan = bind_plan(self.schedule(tier), tier, engine.handlers, engine.limits)
+                    with without_full_collections(len(self.program.written.nodes)):
+                        plan = bind_plan(self.schedule(tier), tier, engine.handlers, engine.limits)
                     for node in self.placed[0] if tier == "tuned" else ():
                         for callee in callees(node):
                             callee.tune()

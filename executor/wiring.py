@@ -4,11 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..schemas.collecting import without_full_collections
 from ..schemas.dtypes import FLOAT32, OPAQUE, dtype_name
 from ..schemas.errors import Error, InvalidArgument, brief
 from ..schemas.graph import Graph, Node, Ref
 from ..schemas.model import ModelDef, Port, Signature
-from ..schemas.requests import Query
+from ..schemas.requests import Placing, Query
 from ..schemas.shapes import NDArray, Spec
 from .ends import graph_ends
 from .engine import Engine
@@ -35,6 +36,8 @@ class Defaults(NamedTuple):
     signature: str | None = None
     inputs: tuple[str, ...] | None = None
     outputs: tuple[str, ...] | None = None
+    placing: Placing = Placing()
+    """A request's own overrides come after these, and so win."""
 
 
 class Answer(NamedTuple):
@@ -52,7 +55,11 @@ class Wiring:
         fed: Collection[str],
         engine: Engine,
     ) -> None:
-        self.query, self._setting = query, Setting(engine, query.placing)
+        placing = query.placing._replace(
+            strict=query.placing.strict or defaults.placing.strict,
+            overrides=defaults.placing.overrides + query.placing.overrides,
+        )
+        self.query, self._setting = query, Setting(engine, placing)
         graph = model.graph
         names = query.outputs
         if names is None and query.signature is None:
@@ -76,6 +83,11 @@ class Wiring:
         outputs = [find_tensor(graph, name, signature.outputs, "output") for name in self._names]
         graph = replace(graph, outputs=tuple(outputs), targets=(*targets, *self._ends))
         self.graph = _with_gradients(graph, query, {**signature.inputs, **signature.outputs})
+        self.forget_plans()
+        if engine.machine.cluster:
+            engine.machine.cluster.roster.follow(self)
+
+    def forget_plans(self) -> None:
         self._programs: Lru[Program] = Lru(4)
         self._answers: Lru[Answer] = Lru(_MOST_VARIANTS, _MOST_VARIANT_NODES)
         self.shortcuts = Shortcuts()
@@ -123,7 +135,8 @@ class Wiring:
 
     def _program(self, specs: Sequence[Spec]) -> Program:
         graph = cut(self.graph, {feed.ref: spec for feed, spec in zip(self.feeds, specs)})
-        return Program(graph, specs, Library(graph, self._setting), self._ends)
+        with without_full_collections(len(graph.nodes)):
+            return Program(graph, specs, Library(graph, self._setting), self._ends)
 
     def _runnable(self, key: Sequence[tuple[Any, Any]]) -> Answer:
         if self.query.placing.assume_devices is not None:

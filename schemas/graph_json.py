@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+from .collecting import without_full_collections
 from .devices import parse_device
 from .dtypes import parse_dtype
 from .errors import Error, InvalidArgument, at_node, brief, suggestion
@@ -22,8 +23,10 @@ def read_graph(value: Any, limits: Limits, tail: memoryview | None = None) -> Gr
     bodies = [fields, *(read_object(f, f"function '{name}'") for name, f in functions.items())]
     count = sum(len(_read_list(body.get("nodes", []), "'nodes'")) for body in bodies)
     limits.check("max_nodes", count, "the graph has {} nodes")
+    with without_full_collections(count):
+        nodes = index_nodes(_read_node(node, tail) for node in fields["nodes"])
     return Graph(
-        index_nodes(_read_node(node, tail) for node in fields["nodes"]),
+        nodes,
         functions={name: _read_function(name, body, tail) for name, body in functions.items()},
         default_device=parse_device(fields.get("default_device")),
     )

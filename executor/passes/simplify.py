@@ -70,6 +70,13 @@ class _Sweep:
         current = (n for name in names for n in self._finishers.get(name, (name,)))
         return tuple(dict.fromkeys(n for n in current if self._takes_time(self._nodes[n])))
 
+    def _waits(self, node: Node, inputs: Sequence[Ref]) -> tuple[str, ...]:
+        """TensorFlow orders every read of a variable, to no purpose once those are constants."""
+        names, implied = self._controls(node.controls), {ref.node for ref in inputs}
+        if self._graph.source == "tensorflow" and self._folder is not None:
+            implied.update(name for name in names if name not in self._after_effect)
+        return tuple(name for name in names if name not in implied)
+
     @staticmethod
     def _takes_time(node: Node) -> bool:
         return bool(node.controls) or node.op not in ("Const", "Placeholder")
@@ -83,7 +90,7 @@ class _Sweep:
         specs = [nodes[name].outputs[port] for name, port in refs]
         node = node._replace(
             inputs=refs,
-            controls=self._controls(node.controls) if node.controls else (),
+            controls=self._waits(node, refs) if node.controls else (),
             outputs=infer_outputs(node, specs),
         )
         if self._folder is None:
