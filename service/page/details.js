@@ -1,0 +1,198 @@
+// The panel beside the picture: the whole plan, a group, or one node and how to change it.
+
+import { facts, html } from "./dom.js";
+import { isIdle } from "./outline.js";
+import { totalCost } from "./shapes.js";
+import * as words from "./words.js";
+
+const MOST_LINKS = 12;
+const COST_SOURCES = { hint: "from a hint", measured: "measured", formula: "estimated" };
+
+export const deviceChip = (name) =>
+  html("span", { class: `chip ${words.deviceClass(name)}`, title: name }, words.device(name));
+
+export function legend({ plan, fused, leaves }) {
+  const devices = [...new Set(plan.nodes.map((row) => row.device))].sort();
+  return [
+    devices.map((name) =>
+      html("li", { class: `swatch ${words.deviceClass(name)}` }, words.device(name)),
+    ),
+    [...leaves.values()].some(({ row }) => isIdle(row)) &&
+      html("li", { class: "swatch idle" }, "nothing to run"),
+    fused.size > 0 && html("li", { class: "swatch fused" }, "fused"),
+    plan.transfers.length > 0 && html("li", { class: "dashes" }, "copy between devices"),
+  ];
+}
+
+export function fallbackNote({ nodes, requested, device, reason }) {
+  const names =
+    nodes.slice(0, 3).join(", ") + (nodes.length > 3 ? ` and ${nodes.length - 3} more` : "");
+  const moved = `on ${words.device(device)}, not ${words.device(requested)}`;
+  return html("p", { class: "note" }, `${names}: ${moved}, because ${reason}.`);
+}
+
+/** `actions` has `go(name)`, `override(nodes, fields)`, `overrideOf(nodes)` and `devices()`. */
+export function planDetails(outline, actions) {
+  const { nodes, transfers, fallbacks = [] } = outline.plan;
+  const hidden = nodes.length - outline.leaves.size;
+  const copied = transfers.reduce((sum, copy) => sum + copy.bytes, 0);
+  const dearest = nodes
+    .filter((row) => row.cost_us > 0)
+    .sort((a, b) => b.cost_us - a.cost_us)
+    .slice(0, 5);
+  return [
+    html("h2", { tabindex: -1 }, "The plan"),
+    html("p", { class: "faint" }, "Choose a node to see where it runs and why, or to move it."),
+    facts([
+      ["Nodes", outline.leaves.size.toLocaleString("en")],
+      ["Constants", hidden && `${hidden.toLocaleString("en")}, not drawn`],
+      ...costs(nodes),
+      [
+        "Copies",
+        transfers.length
+          ? `${transfers.length}${copied ? `, ${words.bytes(copied)}` : ""}`
+          : "none",
+      ],
+      ["Fused", outline.fused.size ? words.plural(outline.fused.size, "cluster") : "nothing"],
+      ["Lanes", String(new Set(nodes.map((row) => row.lane).filter((lane) => lane !== null)).size)],
+    ]),
+    fallbacks.slice(0, MOST_LINKS).map(fallbackNote),
+    dearest.length > 0 && html("h3", {}, "Costliest nodes"),
+    html(
+      "ul",
+      { class: "ranking" },
+      dearest.map((row) =>
+        html("li", {}, link(row.name, actions), html("span", {}, words.duration(row.cost_us))),
+      ),
+    ),
+  ];
+}
+
+const costs = (rows) =>
+  [
+    ...Map.groupBy(
+      rows.filter((row) => !isIdle(row)),
+      (row) => row.device,
+    ),
+  ].map(([device, members]) => [
+    deviceChip(device),
+    `${words.plural(members.length, "node")}, ${words.duration(totalCost(members))}`,
+  ]);
+
+export function groupDetails(group, actions) {
+  const ops = [...Map.groupBy(group.rows, (row) => row.op)].sort(
+    (a, b) => b[1].length - a[1].length,
+  );
+  const glob = `${group.id.replace(/[*?[]/g, "[$&]")}*`;
+  return [
+    heading(group.isScope ? group.id : group.label, actions),
+    facts([
+      ...costs(group.rows),
+      [
+        "Ops",
+        ops.slice(0, MOST_LINKS).map(([op, rows]) => html("div", {}, `${rows.length} ${op}`)),
+      ],
+    ]),
+    group.isScope && overrideForm("Change every node in it", glob, actions),
+  ];
+}
+
+export function nodeDetails(row, outline, actions) {
+  const cluster = outline.plan.clusters.find(({ name }) => name === row.cluster);
+  const readers = outline.plan.nodes
+    .filter(({ inputs }) => inputs.includes(row.name))
+    .map(({ name }) => name);
+  const lines = (texts) =>
+    texts.length > 0 && texts.slice(0, MOST_LINKS).map((text) => html("div", {}, text));
+  const links = (names) => lines([...new Set(names)].map((name) => link(name, actions)));
+  return [
+    heading(row.name, actions),
+    facts([
+      ["Op", row.op],
+      ["Shape", lines(row.shapes.map((shape, at) => `${row.dtypes[at]} ${words.shape(shape)}`))],
+      ["Device", deviceChip(row.device)],
+      ["Asked for", row.requested && row.requested !== row.device && words.device(row.requested)],
+      ["Reason", row.reason],
+      [
+        "Cost",
+        `${words.duration(row.cost_us)}, ${COST_SOURCES[row.cost_source] ?? row.cost_source}`,
+      ],
+      ["Lane", row.lane !== null && String(row.lane)],
+      ["Fused in", cluster && `${cluster.name}: ${Object.keys(cluster.ops).join(", ")}`],
+      [
+        "Copied",
+        lines(
+          (outline.copies.get(row.name) ?? []).map(
+            (copy) =>
+              `to ${words.device(copy.to)}${copy.bytes === null ? "" : `, ${words.bytes(copy.bytes)}`}`,
+          ),
+        ),
+      ],
+      ["Reads", links(row.inputs)],
+      ["Read by", links(readers)],
+    ]),
+    overrideForm("Change it", row.name, actions),
+  ];
+}
+
+const link = (name, actions) =>
+  html("button", { class: "link", onclick: () => actions.go(name) }, name);
+
+const heading = (text, actions) =>
+  html(
+    "div",
+    { class: "row" },
+    html("h2", { class: "grow", tabindex: -1 }, text),
+    html(
+      "button",
+      {
+        class: "link close",
+        "aria-label": "Back to the whole plan",
+        onclick: () => actions.go(null),
+      },
+      "×",
+    ),
+  );
+
+function overrideForm(title, nodes, actions) {
+  const now = actions.overrideOf(nodes) ?? {};
+  const choices = new Map([
+    ["", "as in the graph"],
+    ["auto", "wherever is cheapest"],
+  ]);
+  for (const name of actions.devices()) choices.set(name, words.device(name));
+  if (typeof now.device === "string" && !choices.has(now.device))
+    choices.set(now.device, now.device);
+  const device = html(
+    "select",
+    {
+      id: "new-device",
+      onchange: () => actions.override(nodes, { device: device.value || undefined }),
+    },
+    [...choices].map(([value, text]) =>
+      html("option", { value, selected: value === now.device }, text),
+    ),
+  );
+  const setCost = () =>
+    cost.reportValidity() && actions.override(nodes, { cost: cost.valueAsNumber || undefined });
+  const cost = html("input", {
+    id: "new-cost",
+    type: "number",
+    min: 0.001,
+    step: "any",
+    placeholder: "as in the graph",
+    value: Number(now.cost) || null,
+    onchange: setCost,
+  });
+  return [
+    html("h3", {}, title),
+    html(
+      "div",
+      { class: "fields" },
+      html("label", { for: device.id }, "Device"),
+      device,
+      html("label", { for: cost.id }, "Cost, µs"),
+      cost,
+    ),
+  ];
+}
