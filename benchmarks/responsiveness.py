@@ -58,11 +58,12 @@ def peak_megabytes(process: int) -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
+def node(name: str, op: str, *inputs: str, **attrs: object) -> dict[str, object]:
+    return {"name": name, "op": op, "inputs": inputs, "attrs": attrs}
+
+
 def echo(x: object, dtype: str = "float32", **options: str) -> bytes:
-    nodes = [
-        {"name": "x", "op": "Placeholder", "attrs": {"dtype": dtype}},
-        {"name": "y", "op": "Identity", "inputs": ["x"]},
-    ]
+    nodes = [node("x", "Placeholder", dtype=dtype), node("y", "Identity", "x")]
     request = {"graph": {"nodes": nodes}, "inputs": {"x": x}, "options": options}
     return orjson.dumps(request, option=orjson.OPT_SERIALIZE_NUMPY)
 
@@ -78,10 +79,25 @@ def large_requests(size: int) -> dict[str, tuple[str, Callable[[], bytes]]]:
         return echo({"shape": x.shape, "b64": base64.b64encode(x).decode()}, encoding="b64")
 
     def constant() -> bytes:
-        node = {"name": "c", "op": "Const", "attrs": {"value": floats()}}
-        return orjson.dumps({"graph": {"nodes": [node]}}, option=orjson.OPT_SERIALIZE_NUMPY)
+        nodes = [node("c", "Const", value=floats())]
+        return orjson.dumps({"graph": {"nodes": nodes}}, option=orjson.OPT_SERIALIZE_NUMPY)
+
+    def long_loop() -> bytes:
+        """No large body, but a great many short steps."""
+        carried = [{"name": "i", "dtype": "int32"}, {"name": "v", "dtype": "float32"}]
+        test = [node("n", "Const", value=size // 1000), node("go", "Less", "i", "n")]
+        step = [node("one", "Const", value=1), node("j", "AddV2", "i", "one")]
+        step += [node("axis", "Const", value=0), node("w", "Cumsum", "v", "axis")]
+        functions = {
+            "test": {"inputs": carried, "nodes": test, "outputs": ["go"]},
+            "step": {"inputs": carried, "nodes": step, "outputs": ["j", "w"]},
+        }
+        nodes = [node("i", "Const", value=0), node("v", "Const", value=[0.0] * 1000)]
+        nodes.append(node("loop", "While", "i", "v", cond="test", body="step"))
+        return orjson.dumps({"graph": {"nodes": nodes, "functions": functions}})
 
     return {
+        "loop": ("/v1/run", long_loop),
         "flat": ("/v1/run", lambda: echo(floats())),
         "rows": ("/v1/run", lambda: echo(floats().reshape(-1, 4))),
         "nan": ("/v1/run", lambda: echo(floats()).replace(b",0.123", b",NaN,0.123")),

@@ -1,13 +1,12 @@
 """A request's inputs: which tensors they are, and their values as arrays."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ..schemas.dtypes import PLAIN, DType, dtype_name, parse_dtype
-from ..schemas.errors import Error, InvalidArgument, NotFound, brief, suggestion
+from ..schemas.errors import Error, InvalidArgument, NotFound, at_node, brief, suggestion
 from ..schemas.graph import Graph, Named, Ref
 from ..schemas.model import Port
 from ..schemas.shapes import NDArray, Shape, Spec, compatible, parse_shape, show_shape
@@ -122,7 +121,7 @@ def declared(graph: Graph, ref: Ref) -> tuple[DType | None, Shape]:
         raise InvalidArgument(f"there is no tensor '{ref}': its node has 1 output", node.name)
     if graph.source == "onnx" and node.op not in PLACEHOLDERS:
         return node.outputs[ref.port].dtype, None
-    with suppress(Error):
+    try:
         if node.op == "Const":
             value = node.attrs.get("value")
             return (value if isinstance(value, np.ndarray) else decode_tensor(value)).dtype, None
@@ -130,5 +129,9 @@ def declared(graph: Graph, ref: Ref) -> tuple[DType | None, Shape]:
             shape = parse_shape(node.attrs.get("shape"))
         if not ref.port and not node.op.startswith(_PREDICATES):
             stated = (node.attrs[key] for key in _OUTPUT_TYPES if key in node.attrs)
-            dtype = parse_dtype(next(stated, None))
+            dtype = next(map(parse_dtype, stated), None)
+    except Error as error:
+        # What a placeholder declares is enforced, so a slip in that must not pass for "anything".
+        if graph.source == "json" and node.op in PLACEHOLDERS:
+            raise at_node(error, node.name, node.op) from None
     return dtype, shape

@@ -10,7 +10,7 @@ import orjson
 
 from .errors import InvalidArgument
 from .limits import Limits
-from .long_json import DEPTH_STEP, Reader
+from .long_json import DEPTH_STEP, Reader, give_way
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _LONG_BYTES = 1 << 20
@@ -88,7 +88,9 @@ def written_list(items: Any, convert: Callable[[Any], Any] = list, step: int = 2
     """A long list or array, converted and written `step` items at a time."""
     parts: list[bytes | memoryview] = [b"["]
     for start in range(0, len(items), step):
-        parts += [b","] * (start > 0)
+        if start:
+            give_way()
+            parts.append(b",")
         parts.append(memoryview(dumps(convert(items[start : start + step])))[1:-1])
     return Written([*parts, b"]"])
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .errors import TooLarge
+from .shapes import MAX_RANK
 
 MIB = 1 << 20
 _CGROUP = Path("/sys/fs/cgroup")
@@ -41,6 +42,7 @@ class Limits:
     max_upload_bytes: int = 2048 * MIB
     max_json_depth: int = 100
     max_nodes: int = 200_000
+    max_rank: int = MAX_RANK
     max_memory_bytes: int = field(default_factory=lambda: machine_memory() // 2)
     max_waiting: int = 1024
     max_run_seconds: float = 60.0

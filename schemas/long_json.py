@@ -6,6 +6,8 @@ plain values is not parsed at all until its dtype is known.
 """
 
 import re
+import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,6 +28,25 @@ _PLAIN_VALUES = re.compile(rb'[\[\s]{0,65536}[-\dtfNI"]')
 _PLAIN_TEXT = bytes(set(range(32, 127)) - set(b'"\\'))
 _CLOSERS = {b"[": b"]", b"{": b"}"}
 _OBJECT_BYTES = 80
+_TURN_SECONDS = 0.002
+
+
+class _Turn(threading.local):
+    ends = 0.0
+
+
+_turn = _Turn()
+
+
+def give_way() -> None:
+    """Let the event loop have the GIL, between two steps of long work.
+
+    Python makes a thread give it up only if it has held it without a break. NumPy lets go for an
+    instant, too short for another thread to wake, so such work could keep it for a second.
+    """
+    if time.perf_counter() > _turn.ends:
+        time.sleep(1e-5)
+        _turn.ends = time.perf_counter() + _TURN_SECONDS
 
 
 class LongList:
@@ -41,6 +62,7 @@ class LongList:
     def pieces(self) -> Iterator[list[Any]]:
         """Its items, some at a time. An item that is itself a LongList comes alone."""
         for piece in self._pieces:
+            give_way()
             yield self._parse(piece) if isinstance(piece, bytes) else piece
 
     def __iter__(self) -> Iterator[Any]:
@@ -87,6 +109,7 @@ class Reader:
             return items
         while True:
             self._checkpoint()
+            give_way()
             if self._peek() in (b"", b",", b"]", b"}"):
                 raise self._unexpected("a value")
             self._read_some(items, opener, depth)

@@ -82,7 +82,14 @@ def show_shape(shape: Iterable[Dim] | None) -> str:
 
 def check_rank(rank: int) -> None:
     if rank > MAX_RANK:
-        raise TooLarge(f"a tensor has rank {rank}; the limit is {MAX_RANK}")
+        raise TooLarge(f"a tensor has rank {rank}; the limit is {MAX_RANK} (--max-rank, at most)")
+
+
+def is_whole(value: object) -> bool:
+    """Some languages write every number in JSON with a point."""
+    if type(value) is float:
+        return value.is_integer() and abs(value) <= 2**53
+    return type(value) is int or isinstance(value, np.integer)
 
 
 def parse_shape(value: object) -> Shape:
@@ -90,7 +97,7 @@ def parse_shape(value: object) -> Shape:
     if value is None:
         return None
     if not isinstance(value, list | tuple) or not all(
-        d is None or ((type(d) is int or isinstance(d, np.integer)) and d >= -1) for d in value
+        d is None or (is_whole(d) and d >= -1) for d in value
     ):
         raise InvalidArgument(f"expected a shape such as [null, 3], got {brief(value)}")
     check_rank(len(value))

@@ -24,7 +24,7 @@ from .dtypes import (
 )
 from .errors import InvalidArgument, brief, suggestion
 from .limits import Limits
-from .shapes import NDArray, check_rank, show_shape
+from .shapes import NDArray, check_rank, is_whole, show_shape
 from .tensor_values import convert, decode_base64, from_nested, to_array
 
 Encoding = Literal["json", "b64", "binary"]
@@ -130,10 +130,10 @@ def _split_strings(raw: bytes | memoryview) -> list[bytes]:
 
 
 def _static_shape(value: Any) -> tuple[int, ...]:
-    if not isinstance(value, list | tuple) or not all(type(d) is int and d >= 0 for d in value):
+    if not isinstance(value, list | tuple) or not all(is_whole(d) and d >= 0 for d in value):
         raise InvalidArgument(f"expected 'shape' to list sizes of 0 or more, got {brief(value)}")
     check_rank(len(value))
-    return tuple(value)
+    return tuple(map(int, value))
 
 
 def _shaped(array: NDArray, shape: tuple[int, ...]) -> NDArray:

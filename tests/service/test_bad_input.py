@@ -14,7 +14,9 @@ LENGTH = "Inference-Header-Content-Length"
 def strict(tmp_path_factory):
     limits = {"max_body_bytes": "200KB", "max_upload_bytes": 1000, "max_nodes": 50}
     limits |= {"max_memory_bytes": "4MiB", "max_stall_seconds": 0.3, "max_contexts": 1}
-    with serving(tmp_path_factory.mktemp("data"), max_cached_graphs=3, **limits) as client:
+    with serving(
+        tmp_path_factory.mktemp("data"), max_cached_graphs=3, max_rank=2, **limits
+    ) as client:
         yield client
         ok(client.run(**RUN))
 
@@ -28,6 +30,8 @@ def graph(*nodes):
     [
         (graph(X, node("a", "Neg", "b"), node("b", "Neg", "a"), node("c", "Neg", "b")), "cycle"),
         (graph(X, node("y", "Neg", "z")), "'z', which is not in the graph"),
+        (graph(node("x", "Placeholder", dtype="flaot32")), "node 'x' (Placeholder)"),
+        (graph(node("x", "Placeholder", dtype="int32", shape=["n"])), "expected a shape"),
         (graph(X, X), "two nodes are named 'x'"),
         (graph(X, node("i", "Const", value=1), node("y", "AddV2", "x", "i")), "int32"),
         ({**RUN, "inputs": {"X": [[1, 1]]}}, "did you mean 'x'"),
@@ -110,7 +114,7 @@ def test_what_is_not_http(http):
 
 @pytest.mark.parametrize("path", ["/v1/run", "/v1/plan"])
 def test_a_bug_is_logged_and_not_shown(http, path, monkeypatch, caplog):
-    monkeypatch.setattr(native, "read_request", lambda *_: {}["secret"])
+    monkeypatch.setattr(native, "parse", lambda *_: {}["secret"])
     reply = http.post(path, json=RUN)
     assert "secret" not in refused(reply, 500, "internal", reply.headers["X-Request-Id"])["error"]
     assert [record.exc_info[0] for record in caplog.records if record.exc_info] == [KeyError]
@@ -127,6 +131,7 @@ def test_each_limit_names_its_setting(strict):
     too_large("max-upload-bytes", "/v1/graphs", content=iter([bytes(1001)]))
     too_large("max-json-depth", content=b"[" * 50_000 + b"1" + b"]" * 50_000)
     too_large("max-nodes", json=graph(*(node(f"n{i}", "NoOp") for i in range(51))))
+    too_large("max-rank", json={"graph": echo(), "inputs": {"x": [[[1]]]}})
     for size in (2 * 10**9, 500_000):  # The second fits as a tensor, but not as text.
         fill = graph(X, node("n", "Const", value=[size]), node("y", "Fill", "n", "x"))
         too_large("max-memory-bytes", json=fill)

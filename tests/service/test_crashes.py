@@ -17,7 +17,7 @@ from flowlane.service.settings import read_settings
 from tests.service.support import PATIENCE, RUN, Http, echo, node, ok
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload([__name__, "pytest"])
+FORKS.set_forkserver_preload([__name__, "pytest", "pydantic.v1", "uvloop"])
 
 
 def serve(folder, pipe):

@@ -200,3 +200,8 @@ def test_long_lists_that_are_not_tensors(http):
     ]
     body = json.dumps({"graph": {"nodes": nodes}, "inputs": {"x" * 100: 2}}) + " " * 2**20
     assert ok(http.post("/v1/run", content=body))["outputs"]["y"]["data"] == [2001]
+
+
+def test_sizes_written_with_a_point(http):
+    request = json.loads(json.dumps(RUN), parse_int=float)
+    assert ok(http.run(**request))["outputs"]["y"]["shape"] == [1, 2]
