@@ -111,11 +111,12 @@ class Wiring:
     def answer(self, arrays: Sequence[NDArray]) -> Answer:
         """Plans for these dtypes and shapes. Every input that the outputs need must be there."""
         key = tuple([(x.dtype, x.shape) for x in arrays])
-        if (found := self._answers.get(key)) is not None:
+        answers = self._answers  # `forget_plans` may replace it meanwhile
+        if (found := answers.get(key)) is not None:
             return found
         answer = self._runnable(key)
         nodes = min(len(answer.variant.program.written.nodes), _MOST_VARIANT_NODES // 8)
-        return self._answers.obtain(key, lambda: answer, nodes)
+        return answers.obtain(key, lambda: answer, nodes)
 
     def sketch(self, specs: Sequence[Spec]) -> Answer:
         """Inputs that aren't fed count as they are declared, so this can't be run."""

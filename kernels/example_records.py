@@ -24,7 +24,7 @@ _GROWTH = 32
 
 
 @cache
-def _example_class() -> Any:
+def example_class() -> Any:
     """tf.train.Example, in a private pool so that TensorFlow's own can share the process."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
@@ -59,7 +59,7 @@ def read_columns(records: list[bytes], keys: list[bytes], dtypes: Sequence[DType
     require(len(places) == len(keys), "a feature's key may be asked for only once")
     current.run.check_memory(_GROWTH * sum(map(len, records)) + 8 * len(keys) * len(records))
     columns: list[Column] = [[None] * len(records) for _ in keys]
-    parse = _example_class().FromString
+    parse = example_class().FromString
     for row, record in enumerate(records):
         checkpoint()
         try:

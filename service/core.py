@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
+from ..executor.cluster.coordinator import join
 from ..executor.engine import Engine
 from .access import Access
 from .admission import Admission
@@ -15,6 +16,7 @@ from .graphs import Graphs
 from .jobs import Jobs
 from .metrics import Metrics
 from .planners import Planners
+from .repository.models import Repository
 from .settings import Settings
 
 T = TypeVar("T")
@@ -25,8 +27,10 @@ class Service:
         self.settings, self.limits = settings, settings.limits()
         self.access = Access(settings)
         self.engine = engine or Engine(self.limits, settings.threads)
+        self.cluster = join(self.engine, settings.cluster) if settings.cluster else None
         self.admission = Admission(self.limits, self.engine.workers)
         self.metrics = Metrics()
+        self.models = Repository(settings, self.engine, self.metrics)
         self.folder = DataFolder(settings.data_dir)
         self.planners = Planners(self.engine, settings)
         self.graphs = Graphs(self)
@@ -38,8 +42,8 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """The app's lifespan."""
-        chores = [asyncio.create_task(self._keep_house())]
-        chores.append(asyncio.create_task(self.jobs.runner.work()))
+        duties = (self._keep_house(), self.models.follow(), self._run_jobs())
+        chores = [asyncio.create_task(duty) for duty in duties]
         try:
             yield
         finally:
@@ -49,10 +53,14 @@ class Service:
             self._encoders.shutdown(wait=False, cancel_futures=True)
             self.engine.pool.shutdown(wait=False, cancel_futures=True)
             self.folder.close()
+            if self.cluster:
+                self.cluster.close()
 
     @property
     def not_ready_because(self) -> str | None:
-        return "the server is shutting down" if self.admission.draining else self.engine.fault
+        if self.admission.draining:
+            return "the server is shutting down"
+        return self.engine.fault or self.models.not_ready_because
 
     async def drain(self) -> None:
         """Take no more work, and return when what was taken is done."""
@@ -67,6 +75,11 @@ class Service:
     async def aside(self, work: Callable[..., T], *arguments: Any) -> T:
         """Finish a reply on a thread. It skips the queue, which could refuse a run that is done."""
         return await asyncio.wrap_future(self._encoders.submit(work, *arguments))
+
+    async def _run_jobs(self) -> None:
+        # A job from before a restart may be for a model.
+        await self.models.started.wait()
+        await self.jobs.runner.work()
 
     async def _keep_house(self) -> None:
         while True:

@@ -1,11 +1,13 @@
 """The codec of Flowlane's own API: /v1/run, /v1/plan, /v1/jobs and /v1/contexts."""
 
+import functools
+import marshal
 from typing import TYPE_CHECKING, Any
 
 from ..executor.instance import Instance
 from ..executor.planner import Planner
 from ..schemas import json_text
-from ..schemas.errors import Forbidden, InvalidArgument, NotFound, brief
+from ..schemas.errors import Forbidden, InvalidArgument, brief
 from ..schemas.graph_json import read_object
 from ..schemas.requests import OPTIONS, QUERY_FIELDS, Request, read_request
 from ..schemas.result import Result
@@ -15,6 +17,7 @@ from .call import Body
 from .encoding import check_reply_size, parse, wire_tensor
 from .pipeline import Runner
 from .reply import Reply, binary_reply, json_reply
+from .repository.version import read_selector
 
 if TYPE_CHECKING:
     from .core import Service
@@ -37,11 +40,12 @@ class NativeCodec:
 
     def decode(self, body: Body) -> Request:
         fields = self.read_source(body, _FIELDS, SOURCES)
-        options = fields.pop("options", None)
-        if options is not None:
-            fields.update(read_object(options, "'options'", OPTIONS))
-        request = read_request(fields.pop("inputs", None), fields, body.tail)
-        if request.tail is not None:
+        inputs, tail = fields.pop("inputs", None), body.tail
+        if fields and body.is_light and type(inputs) is dict:
+            request = _remembered(marshal.dumps(fields, 2))._replace(inputs=inputs, tail=tail)
+        else:
+            request = _read(inputs, fields, tail)
+        if tail is not None:
             check_spans(request.inputs.values(), self._service.limits)
         if self._permit < Permit.FULL and fields.keys() & {"targets", "gradients", "keep"}:
             raise Forbidden("this key is limited to inference: no targets, gradients or keep")
@@ -77,7 +81,7 @@ class NativeCodec:
 
     async def runner(self) -> Runner:
         if self.source == "model":
-            raise NotFound(f"there is no model {brief(self.name)}: the server has no repository")
+            return self._service.models.find(self.name, read_selector(self._version))
         if self.source == "context":
             return self._service.contexts.find(self.name)
         return await self.fresh_instance()
@@ -103,6 +107,19 @@ class NativeCodec:
         if result.trace is not None:
             reply["trace"] = json_text.written_list(result.trace)
         return binary_reply(reply, tail.parts) if encoding == "binary" else json_reply(reply)
+
+
+def _read(inputs: Any, fields: dict[str, Any], tail: memoryview | None) -> Request:
+    options = fields.pop("options", None)
+    if options is not None:
+        fields.update(read_object(options, "'options'", OPTIONS))
+    return read_request(inputs, fields, tail)
+
+
+@functools.lru_cache(128)
+def _remembered(marshalled_fields: bytes) -> Request:
+    """A caller sends the same outputs and options each time, and reading them takes a while."""
+    return _read(None, marshal.loads(marshalled_fields), None)
 
 
 def _refuse_unknown(fields: dict[str, Any], known: frozenset[str]) -> None:

@@ -9,6 +9,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from ..schemas.errors import InvalidArgument, brief
 from ..schemas.limits import MIB, Limits
+from ..schemas.shapes import MAX_RANK
 
 _DEFAULT = Limits()
 
@@ -38,9 +39,13 @@ class Settings(BaseSettings):
 
     host: str = _about("127.0.0.1", "The address to listen on. Beyond loopback it needs keys.")
     port: int = Field(8000, ge=0, le=65535, description="The port; 0 picks a free one.")
+    models: File | None = _about(None, "A model repository, one model, or a models.config.")
+    poll_seconds: float = Field(2, ge=0, le=1e9, description="Between looks at it; 0 is never.")
     data_dir: File = _about(Path("flowlane-data"), "Where graphs and jobs are kept.")
     plugin: Names = _about((), "A module or .py file that registers ops. Repeatable.")
     threads: Count | None = _about(None, "Threads for compute. Default: the cores it may use.")
+    cluster: str | None = _about(None, "A Dask scheduler to join, as tcp://HOST:PORT or tls://...")
+    spread_jobs: bool = _about(False, "Run each job whole on the cluster's least busy worker.")
     log_level: Literal["debug", "info", "warning", "error"] = _about(
         "info", "At info, failed requests are logged; at debug, every request."
     )
@@ -58,6 +63,7 @@ class Settings(BaseSettings):
     max_upload_bytes: Size = _about(_DEFAULT.max_upload_bytes, "An uploaded graph, unpacked.")
     max_json_depth: int = Field(_DEFAULT.max_json_depth, gt=0, le=400, description="JSON nesting.")
     max_nodes: Count = _about(_DEFAULT.max_nodes, "Nodes in a graph.")
+    max_rank: int = Field(MAX_RANK, ge=0, le=MAX_RANK, description="A tensor's dimensions.")
     max_memory_bytes: Size = _about(_DEFAULT.max_memory_bytes, "Memory for all runs together.")
     max_waiting: int = Field(_DEFAULT.max_waiting, ge=0, description="Requests in the queue.")
     max_run_seconds: Seconds = _about(_DEFAULT.max_run_seconds, "A run, with its time in queue.")
@@ -65,6 +71,7 @@ class Settings(BaseSettings):
     max_drain_seconds: Seconds = _about(30, "How long SIGTERM waits for work in progress.")
     max_cached_graphs: Count = _about(128, "Graphs kept in memory with their plans.")
     max_cached_bytes: Size = _about(1024 * MIB, "The size of those graphs together.")
+    max_batch_size: int = Field(64, ge=0, description="Rows in a model's batch; 0 joins none.")
     max_contexts: Count = _about(256, "Open contexts.")
     max_idle_seconds: Seconds = _about(_DEFAULT.max_idle_seconds, "An unused context or tensor.")
     max_job_seconds: Seconds = _about(3600, "A job, from when it starts to run.")

@@ -83,7 +83,7 @@ def _branches_batch(use: Use, branches: Sequence[Callee]) -> list[Batching]:
     if use.inputs[0].batching is not SHARED:
         raise Mixed("requests could take different branches")
     results = [use.call(branch, use.inputs[1:]) for branch in branches]
-    return [reduce(_both, each, BLANK) for each in zip(*results)]
+    return [reduce(_both, [BLANK, *each]) for each in zip(*results)]
 
 
 def _if_batch(use: Use) -> list[Batching]:

@@ -1,6 +1,16 @@
 """The routes, a group to a module. The first that matches a request takes it."""
 
-from . import contexts, graphs, jobs, page, runs, server, tensors
+from . import (
+    contexts,
+    graphs,
+    jobs,
+    open_inference,
+    page,
+    runs,
+    server,
+    tensorflow_serving,
+    tensors,
+)
 
-_GROUPS = (runs, graphs, contexts, jobs, tensors, server, page)
+_GROUPS = (runs, graphs, contexts, jobs, tensors, tensorflow_serving, open_inference, server, page)
 ROUTES = [route for group in _GROUPS for route in group.routes]

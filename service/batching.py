@@ -1,0 +1,264 @@
+"""Joining concurrent requests into one run, where that is proved to change no answer.
+
+Nothing waits for company. A request runs at once unless every core is busy with its like, or one
+like it has begun in this turn of the event loop, which is how a short model's requests come
+together. Only requests of equal shapes are joined, and in powers of two, since each size has a
+plan of its own. Used only on the event loop.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..executor.independence import Verdict, prove_independent
+from ..executor.instance import Instance
+from ..executor.kept import refers_to_tensors
+from ..executor.lru import Lru
+from ..executor.run import Run
+from ..schemas.errors import Cancelled, Error, ResourceExhausted, TooLarge
+from ..schemas.limits import MIB
+from ..schemas.requests import Request
+from ..schemas.result import Result
+from ..schemas.shapes import NDArray, Spec
+
+logger = logging.getLogger("flowlane")
+
+_MOST_GROUPS = 256
+# Inputs are joined on the event loop.
+_MOST_BYTES = 32 * MIB
+_LONGEST_SCALAR = 256
+
+
+class _Member(NamedTuple):
+    request: Request
+    run: Run
+    outcome: asyncio.Future[Result | None]
+    """None tells it to run by itself."""
+
+
+class _Group:
+    """The requests that differ only in their rows' values."""
+
+    def __init__(self, rows: int, most: int) -> None:
+        self.rows, self.most = rows, most
+        self.waiting: deque[_Member] = deque()
+        self.running = 0
+        self.gathering = False
+        self.axes: dict[int, Sequence[int | None]] = {}
+        """Where to cut the outputs, for each number of members that has been proved."""
+
+
+class Batcher:
+    """A Runner. It tells `on_run` of each run that succeeds: its requests, rows and result."""
+
+    def __init__(
+        self, instance: Instance, most_rows: int, on_run: Callable[[int, int, Result], None]
+    ) -> None:
+        self._instance, self.planner, self._engine = instance, instance.planner, instance.engine
+        self.most_rows, self._on_run = most_rows, on_run
+        self.verdict: Verdict | None = None
+        """The latest."""
+        # A GPU does one run at a time, while the next is got ready.
+        self._slots = self._engine.threads if len(self._engine.handlers) == 1 else 2
+        self._groups: Lru[_Group] = Lru(_MOST_GROUPS)
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def run_async(self, request: Request, run: Run, light: bool) -> Result:
+        if not self._may_join(request):
+            return await self._alone(request, run, light, 1)
+        for value in request.inputs.values():
+            if type(value) is not np.ndarray:
+                request = await self._decoded(request, run, light)
+                break
+        group = self._group(request)
+        if group.most < 2:
+            return await self._alone(request, run, True, group.rows)
+        if group.gathering or group.waiting or group.running >= self._slots:
+            result = await self._joined(group, request, run)
+            return await self._alone(request, run, True, group.rows) if result is None else result
+        group.gathering = True
+        asyncio.get_running_loop().call_soon(self._end_turn, group)
+        group.running += 1
+        try:
+            return await self._alone(request, run, True, group.rows)
+        finally:
+            group.running -= 1
+            self._dispatch(group)
+
+    def _may_join(self, request: Request) -> bool:
+        query = request.query
+        if self.most_rows < 2 or request.trace or request.tier != "auto":
+            return False
+        if self._engine.tensors.in_use and refers_to_tensors(request):
+            return False
+        return not (query.keep or query.targets or query.gradients_wrt)
+
+    async def _alone(self, request: Request, run: Run, light: bool, rows: int) -> Result:
+        result = await self._instance.run_async(request, run, light)
+        self._on_run(1, rows, result)
+        return result
+
+    async def _decoded(self, request: Request, run: Run, light: bool) -> Request:
+        def decode() -> Request:
+            feeds = self.planner.wiring(request.query, request.inputs).feeds
+            given = zip(request.inputs.items(), feeds)
+            inputs = {name: feed.read(value, request.tail) for (name, value), feed in given}
+            return request._replace(inputs=inputs)
+
+        if light and self.planner.wired(request.query, request.inputs):
+            return decode()
+        return await self._engine.off_loop(decode, run)
+
+    def _group(self, request: Request) -> _Group:
+        key: tuple[Hashable, ...] = (request.query,)
+        for name, x in request.inputs.items():
+            if x.shape:
+                key += name, x.dtype, x.shape
+            elif len(value := x.item() if x.dtype.hasobject else x.tobytes()) <= _LONGEST_SCALAR:
+                key += name, x.dtype, value
+            else:
+                return _Group(1, 1)
+        return self._groups.get(key) or self._groups.obtain(key, partial(self._new_group, request))
+
+    def _new_group(self, request: Request) -> _Group:
+        arrays = [x for x in request.inputs.values() if x.shape]
+        rows, size = max(map(len, arrays), default=1), sum(x.nbytes for x in arrays)
+        return _Group(rows, min(self.most_rows // rows, _MOST_BYTES // size) if size else 1)
+
+    async def _joined(self, group: _Group, request: Request, run: Run) -> Result | None:
+        outcome: asyncio.Future[Result | None] = asyncio.get_running_loop().create_future()
+        group.waiting.append(_Member(request, run, outcome))
+        try:
+            # Whatever is ahead of a request with the usual deadline has an earlier one.
+            if request.timeout_ms is None:
+                return await outcome
+            return await asyncio.wait_for(outcome, run.deadline - perf_counter())
+        except TimeoutError:
+            raise run.late() from None
+
+    def _end_turn(self, group: _Group) -> None:
+        group.gathering = False
+        self._dispatch(group)
+
+    def _dispatch(self, group: _Group) -> None:
+        while group.waiting and not group.gathering and group.running < self._slots:
+            group.running += 1
+            task = asyncio.create_task(self._drain(group, _take(group)))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def _drain(self, group: _Group, members: list[_Member]) -> None:
+        try:
+            while members:
+                try:
+                    await self._serve(group, members)
+                finally:
+                    _release(members)
+                members = _take(group)
+        finally:
+            group.running -= 1
+
+    async def _serve(self, group: _Group, members: list[_Member]) -> None:
+        """Those that it doesn't answer will run alone, and so get their own errors."""
+        first, count = members[0], len(members)
+        if group.most < 2:
+            return
+        run = self._engine.new_run()
+        run.backdate(min(member.run.started for member in members))
+        # Work that never waits is over before this fires.
+        watch = asyncio.get_running_loop().call_soon(_stop_if_abandoned, run, members)
+        try:
+            if count == 1:
+                result = await self._alone(first.request, run, True, group.rows)
+                _answer(members, [result])
+            elif count in group.axes or await self._prove(group, first.request, count, run):
+                result = await self._instance.run_async(_join(members), run, True)
+                self._on_run(count, count * group.rows, result)
+                _answer(members, _split(result, group.axes[count], count))
+        except Exception as failure:
+            if count == 1 and not first.outcome.done():
+                first.outcome.set_exception(failure)
+            elif isinstance(failure, TooLarge | ResourceExhausted):
+                group.most = min(group.most, max(count // 2, 1))
+            elif not isinstance(failure, Error):
+                group.most = 1
+                logger.exception("a batch failed; requests of its shapes will run alone")
+        finally:
+            watch.cancel()
+
+    async def _prove(self, group: _Group, request: Request, count: int, run: Run) -> bool:
+        def prove() -> Verdict:
+            specs = [Spec(x.dtype, x.shape) for x in request.inputs.values()]
+            wiring = self.planner.wiring(request.query, request.inputs)
+            return prove_independent(wiring, specs, count)
+
+        self.verdict = verdict = await self._engine.off_loop(prove, run)
+        if verdict.obstacle:
+            group.most = 1
+        else:
+            group.axes[count] = verdict.axes
+        return not verdict.obstacle
+
+
+def _take(group: _Group) -> list[_Member]:
+    """The next batch, without those that have gone away."""
+    group.waiting = waiting = deque(m for m in group.waiting if not m.outcome.done())
+    count = len(waiting)
+    if count and group.most >= 2:
+        count = 1 << min(count, group.most).bit_length() - 1
+    return [waiting.popleft() for _ in range(count)]
+
+
+def _stop_if_abandoned(run: Run, members: Sequence[_Member]) -> None:
+    def check(_: object) -> None:
+        if all(member.outcome.cancelled() for member in members):
+            run.stop(Cancelled("the run was cancelled"))
+
+    for member in members:
+        member.outcome.add_done_callback(check)
+
+
+def _join(members: Sequence[_Member]) -> Request:
+    first = members[0].request
+    inputs = {
+        name: np.concatenate([member.request.inputs[name] for member in members]) if x.shape else x
+        for name, x in first.inputs.items()
+    }
+    return Request(inputs, first.query)
+
+
+def _split(result: Result, axes: Sequence[int | None], count: int) -> Iterable[Result]:
+    columns = [_pieces(result[name], axis, count) for name, axis in zip(result, axes)]
+    for member in range(count):
+        outputs = {name: column[member] for name, column in zip(result, columns)}
+        yield Result(outputs, {}, result.fallbacks, result.tier, result.timing_ms, None)
+
+
+def _pieces(array: NDArray, axis: int | None, count: int) -> Any:
+    if axis is None:
+        return [array] * count
+    shape = array.shape
+    apart = array.reshape(*shape[:axis], count, shape[axis] // count, *shape[axis + 1 :])
+    return np.moveaxis(apart, axis, 0) if axis else apart
+
+
+def _answer(members: Sequence[_Member], results: Iterable[Result]) -> None:
+    now = perf_counter()
+    for member, result in zip(members, results):
+        plan, run = result.timing_ms["plan"], result.timing_ms["run"]
+        queue = max((now - member.run.started) * 1e3 - plan - run, 0.0)
+        result.timing_ms = {"queue": queue, "plan": plan, "run": run}
+        if not member.outcome.done():
+            member.outcome.set_result(result)
+
+
+def _release(members: Sequence[_Member]) -> None:
+    for member in members:
+        if not member.outcome.done():
+            member.outcome.set_result(None)

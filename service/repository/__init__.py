@@ -1,0 +1,1 @@
+"""The model repository: what `--models` holds, loaded, and kept up to date."""

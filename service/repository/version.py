@@ -1,0 +1,101 @@
+"""One version of a model, loaded: what its requests run on."""
+
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from ...executor.describe import Interface
+from ...executor.instance import Instance
+from ...executor.run import Run
+from ...schemas.errors import InvalidArgument, brief
+from ...schemas.requests import Request
+from ...schemas.result import Result
+from ..batching import Batcher
+from .config import Config
+from .layout import Files
+from .loading import Loaded
+from .statistics import Statistics
+
+if TYPE_CHECKING:
+    from .models import Repository
+
+DEFAULT_SIGNATURE = "serving_default"
+# Requests choose their numbers of rows, and the statistics keep a line for each.
+_MOST_COUNTED_ROWS = 4096
+
+
+class Version:
+    """A Runner."""
+
+    def __init__(
+        self,
+        name: str,
+        number: int,
+        made_of: tuple[Files, Config],
+        loaded: Loaded,
+        repository: "Repository",
+    ) -> None:
+        self.name, self.number, self.made_of, self.config = name, number, made_of, made_of[1]
+        self.loaded, self.planner = loaded, loaded.planner
+        self.statistics, self.in_progress = Statistics(), 0
+        most = self.config.max_batch_size
+        most = repository.settings.max_batch_size if most is None else most
+        self._batcher = Batcher(Instance(self.planner), most, self._count_run)
+        self._batcher.verdict = loaded.verdict
+        self._batch_sizes = repository.batch_sizes[name,]
+        self._outcomes = repository.outcomes
+        self.declared_batch_size = self._declared_batch_size()
+        """As Triton means it: above 0, every input and output has the batch for its first axis."""
+
+    async def run_async(self, request: Request, run: Run, light: bool) -> Result:
+        result = None
+        self.in_progress += 1
+        try:
+            result = await self._batcher.run_async(request, run, light)
+            return result
+        finally:
+            self.in_progress -= 1
+            self._outcomes[self.name, "failed" if result is None else "succeeded"] += 1
+            self.statistics.count_request(perf_counter() - run.started, result)
+
+    def _count_run(self, requests: int, rows: int, result: Result) -> None:
+        self._batch_sizes.observe(requests)
+        self.statistics.count_run(min(rows, _MOST_COUNTED_ROWS), result)
+
+    def signature(self, name: str | None = None) -> tuple[str | None, Interface]:
+        """Its name as a Query has it. A model without signatures answers to the usual one."""
+        interfaces = self.loaded.interfaces
+        if name not in interfaces:
+            if name != DEFAULT_SIGNATURE:
+                self.planner.model.signature(name)
+            name = None
+        found = interfaces[name]
+        if found.problem:
+            raise type(found.problem)(found.problem.message, found.problem.node)
+        return name, found
+
+    def batching(self) -> dict[str, Any]:
+        """Whether the latest shapes to be examined were fit for it, and why not."""
+        most, verdict = self._batcher.most_rows, self._batcher.verdict
+        if most < 2:
+            return {"enabled": False, "max_batch_size": most, "reason": f"max_batch_size is {most}"}
+        if verdict is None:
+            reason = "it will be decided for each shape of input, when such requests meet"
+            return {"enabled": None, "max_batch_size": most, "reason": reason}
+        return {"enabled": not verdict.obstacle, "max_batch_size": most, "reason": verdict.obstacle}
+
+    def _declared_batch_size(self) -> int:
+        if self.config.declared_batch_size is not None:
+            return self.config.declared_batch_size
+        default = self.loaded.interfaces[None]
+        shapes = [tensor.shape for tensor in (*default.inputs.values(), *default.outputs.values())]
+        has_axis = all(shape and len(shape) > 1 and shape[0] is None for shape in shapes)
+        return self._batcher.most_rows if has_axis and self.batching()["enabled"] else 0
+
+
+def read_selector(value: Any) -> int | str | None:
+    """The native API's `version`: a number, or else a label."""
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 40:
+        return int(value)
+    if value is None or type(value) in (int, str):
+        return value  # type: ignore[no-any-return]
+    raise InvalidArgument(f"expected 'version' to be a number or a label, got {brief(value)}")

@@ -1,0 +1,151 @@
+"""The Open Inference Protocol, with Triton's extensions. The probes are in `server`."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from importlib.metadata import version as version_of
+from typing import Any
+
+from ...schemas import json_text
+from ...schemas.errors import InvalidArgument, Unavailable, brief
+from ...schemas.graph_json import read_object
+from ...schemas.limits import Limits
+from ...schemas.tensor_values import decode_base64
+from .. import pipeline
+from ..access import Permit
+from ..call import Body, Call
+from ..encoding import parse
+from ..protocols.api_models import ControlRequest, InferReply, InferRequest
+from ..protocols.descriptions import model_configuration, model_metadata, repository_index
+from ..protocols.infer import InferCodec
+from ..reply import Reply, json_reply
+from ..repository.config import Config
+from ..repository.foreign import read_triton
+from ..repository.layout import ignoring
+from ..repository.text_proto import Message
+from ..repository.version import Version
+from ..routing import Current, Routes
+from .versions import per_version
+
+logger = logging.getLogger("flowlane")
+routes = Routes("Open Inference Protocol")
+
+_EXTENSIONS = """binary_tensor_data classification model_configuration model_repository
+    model_repository(unload_dependents) statistics""".split()
+
+
+@per_version(routes, "POST", "/v2/models/{name}/infer", body=InferRequest, reply=InferReply)
+async def infer(call: Call, name: str, selector: int | str | None) -> Reply:
+    """Run a model.
+
+    In the binary form, the header Inference-Header-Content-Length gives the length of the JSON,
+    and the tensors' bytes follow it in order.
+    """
+    return await pipeline.answer(call, InferCodec(call.service, name, selector))
+
+
+@routes.add("GET", "/v2", needs=Permit.INFER)
+async def server_metadata(call: Current) -> Reply:
+    """Show the server's name, version and extensions."""
+    about = {"name": "flowlane", "version": version_of("flowlane"), "extensions": _EXTENSIONS}
+    return json_reply(about)
+
+
+# Before the route that would take "stats" for a model's name.
+@routes.add("GET", "/v2/models/stats", needs=Permit.INFER)
+async def all_statistics(call: Current) -> Reply:
+    """Show what every model has done."""
+    models = sorted(call.service.models.models.items())
+    return _statistics(version for _, model in models for version in model.serving.values())
+
+
+@per_version(routes, "GET", "/v2/models/{name}/stats")
+async def statistics(call: Call, name: str, selector: int | str | None) -> Reply:
+    """Show what a model has done."""
+    models = call.service.models
+    chosen = models.find(name, selector)
+    return _statistics(models.model(name).serving.values() if selector is None else [chosen])
+
+
+def _statistics(versions: Iterable[Version]) -> Reply:
+    entries = [
+        {"name": version.name, "version": str(version.number), **version.statistics.as_json()}
+        for version in sorted(versions, key=lambda version: (version.name, version.number))
+    ]
+    return json_reply({"model_stats": entries})
+
+
+@per_version(routes, "GET", "/v2/models/{name}")
+async def metadata(call: Call, name: str, selector: int | str | None) -> Reply:
+    """Show a model's inputs and outputs."""
+    models = call.service.models
+    version = models.find(name, selector)
+    served = sorted(models.model(name).serving) if selector is None else [version.number]
+    return json_reply(model_metadata(version, served))
+
+
+@per_version(routes, "GET", "/v2/models/{name}/ready")
+async def model_ready(call: Call, name: str, selector: int | str | None) -> Reply:
+    """Whether a model can take requests. If not, the error says why."""
+    call.service.models.find(name, selector)
+    if call.service.admission.draining:
+        raise Unavailable("the server is shutting down")
+    return json_reply({"name": name, "ready": True})
+
+
+@per_version(routes, "GET", "/v2/models/{name}/config")
+async def configuration(call: Call, name: str, selector: int | str | None) -> Reply:
+    """Show a model's configuration, as Triton would."""
+    models = call.service.models
+    return json_reply(model_configuration(models.find(name, selector), models.model(name)))
+
+
+@routes.add("POST", "/v2/repository/index", needs=Permit.INFER)
+async def index(call: Current) -> Reply:
+    """List the models and their versions. With `{"ready": true}`, only those that are served."""
+    with call.service.admission:
+        body, limits = await call.body(), call.service.limits
+        only_ready = (await call.service.compute(lambda: _fields(body, limits))).get("ready")
+    models = sorted(call.service.models.models.items())
+    entries = [entry for _, model in models for entry in repository_index(model)]
+    return json_reply([entry for entry in entries if not only_ready or entry["state"] == "READY"])
+
+
+@routes.add("POST", "/v2/repository/models/{name}/load", body=ControlRequest)
+async def load(call: Current, name: str) -> Reply:
+    """Load a model, or bring it up to date. Returns when it is served."""
+    service = call.service
+    with service.admission:
+        body = await call.body()
+        config, files = await service.compute(lambda: _overrides(body, name, service.limits))
+        await asyncio.shield(service.models.start(service.models.load(name, config, files)))
+    return json_reply({})
+
+
+@routes.add("POST", "/v2/repository/models/{name}/unload")
+async def unload(call: Current, name: str) -> Reply:
+    """Stop serving a model, until it is loaded again. Its requests in progress finish."""
+    await call.service.models.unload(name)
+    return json_reply({})
+
+
+def _fields(body: Body, limits: Limits) -> dict[str, Any]:
+    return read_object(parse(body, limits), "the request") if body.data.strip() else {}
+
+
+def _overrides(body: Body, name: str, limits: Limits) -> tuple[Config | None, dict[str, bytes]]:
+    parameters = read_object(_fields(body, limits).get("parameters") or {}, "'parameters'")
+    files = {
+        key.removeprefix("file:"): decode_base64(value)
+        for key, value in parameters.items()
+        if key.startswith("file:")
+    }
+    text = parameters.get("config")
+    if text is None and not files:
+        return None, files
+    if not isinstance(text, str):
+        raise InvalidArgument(f"expected the parameter 'config' to be JSON text, got {brief(text)}")
+    config, ignored = read_triton(Message(json_text.loads(text.encode(), limits), ""))
+    for note in ignoring("the request's config", ignored):
+        logger.warning(note[:1000], extra={"fields": {"model": name}})
+    return config, files
