@@ -42,7 +42,7 @@ class Api:
         self._uploaded: dict[Hashable, str] = {}
 
     def run(
-        self, graph: Source | None = None, inputs: Inputs = None, **fields: Any
+        self, /, graph: Source | None = None, inputs: Inputs = None, **fields: Any
     ) -> Steps[Result]:
         """Run a Graph, a graph's dict, a file or folder, or a registered graph's id.
 
@@ -54,7 +54,7 @@ class Api:
         return wire.read_result(*(yield from self._about_graph(ask, graph, inputs, fields)))
 
     def plan(
-        self, graph: Source | None = None, inputs: Inputs = None, **fields: Any
+        self, /, graph: Source | None = None, inputs: Inputs = None, **fields: Any
     ) -> Steps[Json]:
         """Where each node would run, and why."""
         ask = Ask("POST", "/v1/plan", repeatable=True)
@@ -78,6 +78,7 @@ class Api:
 
     def submit(
         self,
+        /,
         graph: Source | None = None,
         inputs: Inputs = None,
         *,

@@ -11,13 +11,13 @@ from ..schemas.errors import Forbidden, InvalidArgument, brief
 from ..schemas.graph_json import read_object
 from ..schemas.requests import OPTIONS, QUERY_FIELDS, Request, read_request
 from ..schemas.result import Result
-from ..schemas.tensor_codec import Encoding, Tail, check_spans
+from ..schemas.tensor_codec import Tail, check_spans
 from .access import Permit
 from .call import Body
 from .encoding import check_reply_size, parse, wire_tensor
 from .pipeline import Runner
 from .reply import Reply, binary_reply, json_reply
-from .repository.version import read_selector
+from .repository.version import Version, read_selector
 
 if TYPE_CHECKING:
     from .core import Service
@@ -33,7 +33,7 @@ class NativeCodec:
     """Its value, unless it is a graph."""
     _inline: Planner
     _version: Any
-    _encoding: Encoding
+    _request: Request
 
     def __init__(self, service: "Service", permit: Permit) -> None:
         self._service, self._permit = service, permit
@@ -49,7 +49,7 @@ class NativeCodec:
             check_spans(request.inputs.values(), self._service.limits)
         if self._permit < Permit.FULL and fields.keys() & {"targets", "gradients", "keep"}:
             raise Forbidden("this key is limited to inference: no targets, gradients or keep")
-        self._encoding = request.encoding
+        self._request = request
         return request
 
     def read_source(
@@ -81,7 +81,10 @@ class NativeCodec:
 
     async def runner(self) -> Runner:
         if self.source == "model":
-            return self._service.models.find(self.name, read_selector(self._version))
+            version = self._service.models.find(self.name, read_selector(self._version))
+            if self._permit < Permit.FULL:
+                _refuse_inner_tensors(self._request, version)
+            return version
         if self.source == "context":
             return self._service.contexts.find(self.name)
         return await self.fresh_instance()
@@ -93,7 +96,7 @@ class NativeCodec:
         return Instance(await self._service.graphs.planner(self.name))
 
     def encode(self, result: Result) -> Reply:
-        encoding, tail = self._encoding, Tail()
+        encoding, tail = self._request.encoding, Tail()
         check_reply_size(result, encoding, self._service.limits)
         reply: dict[str, Any] = {
             "outputs": {name: wire_tensor(result[name], encoding, tail) for name in result},
@@ -120,6 +123,18 @@ def _read(inputs: Any, fields: dict[str, Any], tail: memoryview | None) -> Reque
 def _remembered(marshalled_fields: bytes) -> Request:
     """A caller sends the same outputs and options each time, and reading them takes a while."""
     return _read(None, marshal.loads(marshalled_fields), None)
+
+
+def _refuse_inner_tensors(request: Request, version: Version) -> None:
+    """Else a key that is limited to inference could read the weights."""
+    _, declared = version.signature(request.query.signature)
+    inner = request.inputs.keys() - declared.inputs.keys()
+    inner |= set(request.query.outputs or ()) - declared.outputs.keys()
+    if inner:
+        raise Forbidden(
+            f"this key is limited to the model's own inputs and outputs, as its metadata spells "
+            f"them; got {brief(min(inner))}"
+        )
 
 
 def _refuse_unknown(fields: dict[str, Any], known: frozenset[str]) -> None:

@@ -1,10 +1,12 @@
+import json
+
 import pytest
 
 import flowlane
 from flowlane.service.access import Access, Permit
 from flowlane.service.routes import ROUTES
 from flowlane.service.settings import read_settings
-from tests.service.support import RUN, ok, refused, serving
+from tests.service.support import RUN, eventually, ok, refused, serving
 
 FULL, LIMITED = {"Authorization": "Bearer all"}, {"X-API-Key": "some"}
 PAGE = "https://app.example"
@@ -45,6 +47,23 @@ def test_a_limited_key_runs_only_models(locked):
     for request in (RUN, {"graph_id": "a"}, {"context": "a"}, {"model": "m", "targets": ["t"]}):
         refused(run(LIMITED, **request), 403, "forbidden", "limited")
     refused(run(LIMITED, model="m"), 404, "not_found")
+
+
+def test_a_limited_key_cannot_reach_inside_a_model(tmp_path):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models" / "layer.json").write_text(json.dumps(RUN["graph"]))
+    (tmp_path / "keys").write_text("all\nsome infer")
+    settings = {"api_key_file": tmp_path / "keys", "models": tmp_path / "models"}
+    with serving(tmp_path / "data", **settings) as http:
+
+        def run(headers, **fields):
+            request = {"model": "layer", "inputs": RUN["inputs"], **fields}
+            return http.post("/v1/run", json=request, headers=headers)
+
+        eventually(lambda: run(LIMITED, outputs=["y"]).status_code == 200)
+        for inner in ({"outputs": ["w"]}, {"inputs": {"h": [[1, 1]]}}):
+            ok(run(FULL, **inner))
+            refused(run(LIMITED, **inner), 403, "forbidden", "own inputs and outputs")
 
 
 @pytest.mark.parametrize("origin", [PAGE, "null", "http://127.0.0.1:1"])
