@@ -1,6 +1,6 @@
 """Steps whose shapes a plan couldn't foresee check them, and their memory, as they run."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from ..schemas.errors import InvalidArgument
 from ..schemas.graph import Node
 from ..schemas.shapes import Spec, compatible
 from .run import current_run
+
+_MOST_REMEMBERED, _REMEMBERED_BYTES = 64, 256
 
 
 def is_foreseen(node: Node, inputs: Sequence[Spec]) -> bool:
@@ -31,6 +33,11 @@ class Guarded:
         self._on_host = set(definition.host_positions(len(inputs)))
         # A function checks its own body, and a view that is too large is refused all the same.
         self._has_rule = not definition.function_attributes
+        self._varying = [
+            i for i, spec in enumerate(inputs) if not spec.static and i not in self._on_host
+        ]
+        self._told = [i for i in self._on_host if inputs[i].value is None]
+        self._passed: dict[Hashable, int] = {}
         self._unforeseen = [
             port
             for port, spec in enumerate(node.outputs)
@@ -40,13 +47,30 @@ class Guarded:
     def __call__(self, *arrays: Array) -> Any:
         run, outputs = current_run(), self._node.outputs
         if self._has_rule:
-            specs = infer_outputs(self._node, list(map(self._spec, range(len(arrays)), arrays)))
-            sizes = [now.least_bytes for now, planned in zip(specs, outputs) if not planned.static]
-            run.check_memory(sum(sizes))
+            run.check_memory(self._needed_bytes(arrays))
         result = self._call(*arrays)
         for port in self._unforeseen:
             run.claim_while_alive(result if len(outputs) == 1 else result[port])
         return result
+
+    def _needed_bytes(self, arrays: Sequence[Array]) -> int:
+        """The rule takes longer than a small kernel, so what it has let pass is remembered."""
+        key: list[Any] | None = [arrays[position].shape for position in self._varying]
+        for position in self._told:
+            value = arrays[position]
+            if key is not None and value.nbytes <= _REMEMBERED_BYTES and not value.dtype.hasobject:
+                key += value.shape, value.tobytes()
+            else:
+                key = None
+        if key is not None and (nbytes := self._passed.get(tuple(key))) is not None:
+            return nbytes
+        specs = infer_outputs(self._node, list(map(self._spec, range(len(arrays)), arrays)))
+        nbytes = sum(
+            now.least_bytes for now, old in zip(specs, self._node.outputs) if not old.static
+        )
+        if key is not None and len(self._passed) < _MOST_REMEMBERED:
+            self._passed[tuple(key)] = nbytes
+        return nbytes
 
     def _spec(self, position: int, array: Array) -> Spec:
         planned = self._inputs[position]

@@ -13,11 +13,12 @@ import numpy as np
 from ..kernels.definition import Array
 from ..kernels.handlers.base import Accelerator, OpHandler
 from ..schemas.devices import HOST, Device
-from ..schemas.dtypes import PLAIN, STRING, dtype_name
+from ..schemas.dtypes import PLAIN, dtype_name
 from ..schemas.errors import Error, InvalidArgument
 from ..schemas.graph_json import read_object
 from ..schemas.requests import Request
 from ..schemas.shapes import NDArray
+from ..schemas.tensor_values import text_bytes
 from .feeds import OnDevice, unknown_handle
 from .memory import Budget
 
@@ -77,7 +78,7 @@ class KeptTensors:
         """By default where it is. An array that stays on the host is taken over, not copied."""
         handler = self._handlers[device or gpu_of(array) or HOST]
         nbytes = _OVERHEAD_BYTES + array.nbytes
-        nbytes += sum(map(len, array.flat)) if array.dtype == STRING else 0
+        nbytes += text_bytes(array)
         self.expire()
         self._budget.take(nbytes)
         try:

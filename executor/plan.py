@@ -15,7 +15,7 @@ from ..kernels.binding import Call
 from ..kernels.builder import callees, writes_state
 from ..kernels.context import checkpoint
 from ..kernels.handlers.base import Accelerator, Duty, OpHandler
-from ..kernels.region import CLUSTER, Region
+from ..kernels.region import CLUSTER, LATE, Region
 from ..kernels.registry import OPS
 from ..schemas.devices import HOST, Device
 from ..schemas.dtypes import PLAIN
@@ -172,7 +172,7 @@ def _bind(graph: Graph, node: Node, handler: OpHandler) -> Call:
     except Error as error:
         raise at_node(error, *node.submitted) from None
     call = Verified(call, node) if needs_verifying(node, inputs) else call
-    return call if is_foreseen(node, inputs) else Guarded(call, node, inputs)
+    return call if node.op == LATE or is_foreseen(node, inputs) else Guarded(call, node, inputs)
 
 
 def _once_settled(call: Call, *arrays: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.region import CLUSTER
+from ..kernels.region import CLUSTER, LATE
 from ..schemas.errors import Cancelled, DeadlineExceeded, Error, at_node
 from ..schemas.graph import Node
 from .passes.copies import COPY
@@ -19,7 +19,7 @@ Timings = dict[str, float]
 """Microseconds by node."""
 
 # A long loop would otherwise fill the memory with events.
-_MOST_EVENTS = 250_000
+MOST_EVENTS = 250_000
 
 
 def run_steps(lane: Lane, steps: Sequence[Step], slots: Slots, run: Run) -> None:
@@ -70,14 +70,18 @@ def _described(nodes: Sequence[Node]) -> tuple[str, str, dict[str, Any]]:
         ends = {"from": str(first.attrs["source"]), "to": str(first.device)}
         return first.attrs["tensor"], "copy", ends
     if first.op != CLUSTER:
-        return first.submitted[0], "step", {"op": first.op}
+        return (
+            first.submitted[0],
+            "step",
+            {"op": "sized at run time" if first.op == LATE else first.op},
+        )
     names = [inner.submitted[0] for node in nodes for inner in node.attrs["region"].nodes]
     return names[-1], "step", {"op": "generated", "nodes": list(dict.fromkeys(names))}
 
 
 def _record(run: Run, lane: Lane, start: float, name: str, kind: str, args: dict[str, Any]) -> None:
     """An accelerator's events show when work was queued, not when it ran."""
-    if run.trace is not None and len(run.trace) < _MOST_EVENTS:
+    if run.trace is not None and len(run.trace) < MOST_EVENTS:
         run.trace.append(
             {
                 "name": name,

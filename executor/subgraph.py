@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..kernels.registry import OPS
-from ..schemas.devices import Device
+from ..schemas.devices import HOST, Device
 from ..schemas.dtypes import OPAQUE, PLAIN, dtype_name
 from ..schemas.errors import InvalidArgument, TooLarge
 from ..schemas.graph import Graph, Node, Ref
@@ -18,8 +18,10 @@ from .passes.check import needed_with_functions
 from .passes.cut import cut
 from .passes.inline import find_function, too_deep
 from .passes.simplify import simplify
+from .plan import Plan
 from .program import Program, Setting
-from .run import current_run
+from .run import COUNTED_BYTES, current_run
+from .stepping import run_steps
 from .variant import Variant
 
 # A loop whose shapes change on each turn gets one plan for any shapes, after this many.
@@ -94,6 +96,8 @@ class Subgraph:
         """What held of them before the caller's shapes were known. Programs rest on this."""
         self._programs: Lru[Program] = Lru(_MOST_SHAPES)
         self._variants: dict[Hashable, Variant] = {}
+        self._settled: Plan | None = None
+        """The plan of every call, if it is only steps to take: a loop calls it on each turn."""
 
     def infer(self, arguments: Sequence[Spec]) -> list[Spec]:
         specs = list(map(_without_weights, arguments))
@@ -114,7 +118,7 @@ class Subgraph:
 
     def specialised(self, arguments: Sequence[Spec]) -> "Subgraph":
         special = copy.copy(self)
-        special._known, special._variants = arguments, {}
+        special._known, special._variants, special._settled = arguments, {}, None
         if self._common is None:
             special._common, special._programs = arguments, Lru(_MOST_SHAPES)
         return special
@@ -122,10 +126,16 @@ class Subgraph:
     def tune(self) -> None:
         if self._known is not None and all(spec.static for spec in self._known):
             with suppress(InvalidArgument, TooLarge):
-                self._variant(tuple(spec[:2] for spec in self._known)).plan("tuned")
+                plan = self._variant(tuple(spec[:2] for spec in self._known)).plan("tuned")
+                one_lane = [lane.handler.device for lane in plan.lanes] == [HOST]
+                self._settled = plan if one_lane and plan.footprint.nbytes < COUNTED_BYTES else None
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
         run = current_run()
+        if (plan := self._settled) and run.trace is None and run.tier in ("auto", "tuned"):
+            slots, lane = [*arguments, *plan.slots[len(arguments) :]], plan.lanes[0]
+            run_steps(lane, lane.steps, slots, run)
+            return plan.fetch(slots)
         key = tuple([(x.dtype, x.shape) for x in arguments])
         variant = self._variants.get(key) or self._variant(key)
         return variant.run(variant.plan(run.tier), arguments, run)

@@ -16,12 +16,13 @@ from ..schemas.requests import Tier
 from ..schemas.shapes import Spec
 from .dispatch import execute
 from .fallbacks import Fallback, fallbacks
+from .late import with_late_parts
 from .machine import ALL_ON_HOST, Residence
 from .passes.cluster import cluster
 from .passes.copies import insert_copies
-from .passes.patterns import fuse_patterns
 from .passes.infer import infer
 from .passes.layout import choose_layouts
+from .passes.patterns import fuse_patterns
 from .passes.place import place
 from .passes.simplify import expand_composites, simplify
 from .plan import Plan, bind_plan
@@ -69,7 +70,8 @@ class Variant:
     def fallbacks(self) -> list[Fallback]:
         return fallbacks(self.program, lambda: self.placed[0])
 
-    def schedule(self, tier: str) -> Schedule:
+    def schedule(self, tier: str, to_run: bool = False) -> Schedule:
+        """One that is only to be shown leaves out what is decided as the plan runs."""
         program = self.program
         if tier == "reference":
             graph = expand_composites(program.differentiated, self.inputs)
@@ -78,6 +80,7 @@ class Variant:
             graph = self.placed[0]
         if tier == "tuned":
             graph = cluster(fuse_patterns(graph), program.machine)
+            graph = with_late_parts(graph, program.engine) if to_run else graph
         return schedule(insert_copies(graph, self.residence.kept), program.machine, self.measured)
 
     def plan(self, tier: Tier) -> Plan:
@@ -91,7 +94,8 @@ class Variant:
             try:
                 if tier not in self._plans:
                     with without_full_collections(len(self.program.written.nodes)):
-                        plan = bind_plan(self.schedule(tier), tier, engine.handlers, engine.limits)
+                        laid_out = self.schedule(tier, to_run=True)
+                        plan = bind_plan(laid_out, tier, engine.handlers, engine.limits)
                     for node in self.placed[0] if tier == "tuned" else ():
                         for callee in callees(node):
                             callee.tune()

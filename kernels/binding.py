@@ -9,6 +9,7 @@ import numpy as np
 from ..schemas.dtypes import FLOAT32, HALVES, STRING
 from ..schemas.graph import Node
 from ..schemas.shapes import Spec
+from ..schemas.tensor_values import text_bytes
 from .context import current
 from .definition import Array, ArrayModule
 from .registry import OPS
@@ -35,7 +36,11 @@ def bind(
     if definition.widen and any(spec.dtype in HALVES for spec in inputs):
         return partial(_widened, call, node.outputs)
     if any(spec.dtype == STRING for spec in node.outputs):
-        return partial(_with_strings, call, node.outputs)
+        call = partial(_with_strings, call, node.outputs)
+    # The others only move references to strings about.
+    reads_text = definition.variable_time and not definition.function_attributes
+    if (reads_text or node.op in ("Add", "AddV2")) and any(x.dtype == STRING for x in inputs):
+        call = partial(_within_budget, call, not reads_text)
     return call
 
 
@@ -59,10 +64,12 @@ def _with_strings(call: Call, outputs: Sequence[Spec], *arrays: Array) -> Any:
 
 
 def _string_array(result: Array, spec: Spec) -> Array:
-    if spec.dtype != STRING:
-        return result
     # NumPy answers with bare bytes where a result is 0-d.
-    array = np.asarray(result, STRING)
-    # A shape doesn't tell how long its strings are, and a graph can double them at each step.
-    current.run.check_memory(2 * sum(map(len, array.flat)))
-    return array
+    return np.asarray(result, STRING) if spec.dtype == STRING else result
+
+
+def _within_budget(call: Call, broadcasts: bool, *arrays: Array) -> Any:
+    """A shape doesn't tell how long its strings are, and a graph can double them at each step."""
+    read = np.broadcast_arrays(*arrays) if broadcasts else arrays
+    current.run.check_memory(2 * sum(text_bytes(x) for x in read if x.dtype == STRING))
+    return call(*arrays)

@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..schemas.graph import Ref, Node
+from ..schemas.graph import Node, Ref
 from ..schemas.shapes import Spec
 from .costs import flops
 from .definition import OpDef
 from .registry import define
 
 CLUSTER = "_Cluster"
+LATE = "_Late"
+"""A Region whose shapes only a run shows. Its `part` runs it, and checks them."""
 
 
 class Region(NamedTuple):
@@ -42,3 +44,10 @@ def _compiled_only(xp: Any, *inputs: Any, region: Any) -> Any:
 
 
 define(OpDef(CLUSTER, _compiled_only, flops=_cluster_flops, internal=True))
+
+
+def _run_late(xp: Any, *inputs: Any, region: Any, part: Any) -> Any:
+    return part(inputs)
+
+
+define(OpDef(LATE, _run_late, internal=True, variable_time=True))

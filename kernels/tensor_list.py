@@ -12,6 +12,7 @@ import numpy as np
 from ..schemas.dtypes import INT64, OPAQUE, STRING, VARIANT, DType, dtype_name
 from ..schemas.errors import InvalidArgument
 from ..schemas.shapes import NDArray, Shape, Spec, compatible, merge, show_shape
+from ..schemas.tensor_values import text_bytes
 from .context import check_memory, checkpoint, current
 from .rules import require
 
@@ -35,7 +36,7 @@ class Cell:
             value = np.asarray(value)
             self._nbytes += value.nbytes
             if value.dtype == STRING:
-                self._nbytes += sum(map(len, value.flat))
+                self._nbytes += text_bytes(value)
         self._run.hold(self._nbytes)
         # A small view would keep a large tensor alive, uncounted.
         viewed = getattr(getattr(value, "base", None), "nbytes", 0)

@@ -5,14 +5,15 @@ set within one stage, so no path can leave a cluster and come back, and no searc
 needed.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from ...kernels.builder import fresh_name
-from ...kernels.region import CLUSTER, Region
+from ...kernels.region import CLUSTER, LATE, Region
 from ...kernels.registry import OPS
 from ...schemas.devices import HOST
 from ...schemas.graph import CostHint, Graph, Node, Ref
+from ...schemas.shapes import Spec
 from ..lanes import WORTH_A_LANE_US
 from ..machine import Machine
 from .prune import prune
@@ -23,10 +24,7 @@ _MOST_NODES = 64
 
 def cluster(graph: Graph, machine: Machine) -> Graph:
     keys, anchors = _candidates(graph, machine)
-    readers: dict[str, list[str]] = {name: [] for name in graph.nodes}
-    for node in graph:
-        for name in node.dependencies():
-            readers[name].append(node.name)
+    readers = _readers(graph)
     groups = _connected(graph, keys, _stages(graph, keys, readers))
     group_of = {node.name: index for index, group in enumerate(groups) for node in group}
     fetched = set(graph.roots())
@@ -46,15 +44,44 @@ def cluster(graph: Graph, machine: Machine) -> Graph:
     return _contracted(graph, groups) if groups else graph
 
 
+def gather_late(graph: Graph, machine: Machine) -> Graph:
+    """Group the nodes that could be generated once a run shows their shapes."""
+    model = machine.devices[HOST]
+    keys: dict[str, Hashable] = {
+        node.name: LATE
+        for node, inputs in _unordered(graph)
+        if node.device == HOST
+        and not node.cost
+        and not all(spec.static for spec in inputs)
+        and model.may_generate(node, inputs)
+    }
+    groups = _connected(graph, keys, _stages(graph, keys, _readers(graph))) if keys else []
+    worthwhile = [group for group in groups if not all(OPS[node.op].view for node in group)]
+    return _contracted(graph, worthwhile, LATE) if worthwhile else graph
+
+
+def _readers(graph: Graph) -> dict[str, list[str]]:
+    readers: dict[str, list[str]] = {name: [] for name in graph.nodes}
+    for node in graph:
+        for name in node.dependencies():
+            readers[name].append(node.name)
+    return readers
+
+
+def _unordered(graph: Graph) -> Iterator[tuple[Node, list[Spec]]]:
+    """The nodes that compute something and have no part in a control edge, with their inputs."""
+    waited_for = {name for node in graph for name in node.controls} | set(graph.targets)
+    for node in graph:
+        if node.inputs and not node.controls and node.name not in waited_for:
+            yield node, graph.input_specs(node)
+
+
 def _candidates(graph: Graph, machine: Machine) -> tuple[dict[str, Hashable], list[Node]]:
     """The nodes that can fuse, with their keys; and those that can lead a cluster."""
-    waited_for = {name for node in graph for name in node.controls} | set(graph.targets)
     keys: dict[str, Hashable] = {}
     anchors = []
-    for node in graph:
-        device, inputs = node.device or HOST, graph.input_specs(node)
-        if node.controls or node.name in waited_for or not inputs:
-            continue
+    for node, inputs in _unordered(graph):
+        device = node.device or HOST
         if not all(spec.static and spec.size for spec in (*inputs, *node.outputs)):
             continue
         model = machine.devices[device]
@@ -134,7 +161,7 @@ def _led(group: list[Node], anchors: list[Node]) -> list[list[Node]]:
     return parts
 
 
-def _contracted(graph: Graph, groups: list[list[Node]]) -> Graph:
+def _contracted(graph: Graph, groups: list[list[Node]], op: str = CLUSTER) -> Graph:
     number = {node.name: index for index, group in enumerate(groups) for node in group}
     leaving = set(graph.outputs)
     for node in graph:
@@ -146,10 +173,10 @@ def _contracted(graph: Graph, groups: list[list[Node]]) -> Graph:
         made = [Ref(node.name, port) for node in group for port in range(len(node.outputs))]
         outputs = [ref for ref in made if ref in leaving]
         region = Region(group, {ref: graph.spec(ref) for ref in read}, outputs)
-        name = fresh_name(group[-1], CLUSTER)
+        name = fresh_name(group[-1], op)
         nodes[name] = Node(
             name,
-            CLUSTER,
+            op,
             tuple(region.inputs),
             {"region": region},
             device=group[0].device,

@@ -20,7 +20,7 @@ from .functions import Function
 from .launch import Arguments, ByItem, Kernel, Launch, microseconds, offset_of, pieces, unravel
 from .panels import Panels
 from .target import Target
-from .tiles import TILE_ROWS, Tile, TileCall, tile_vectors
+from .tiles import TILE_ROWS, Dots, Tile, TileCall, tile_vectors
 from .vector_math import at_most
 from .views import ALIGNMENT, Buffer, View, row_major
 
@@ -130,6 +130,7 @@ class Blocks(Kernel):
                         a_step=s.a_step,
                         b=panel.address(),
                         b_step=s.b_step,
+                        b_pitch=s.panel_stride,
                         sums=sums.address(),
                         resume=slab,
                         ahead=ahead.get(),
@@ -153,7 +154,7 @@ def multiply(out: Emitter, a: Rows, b: Panels, ending: Expression) -> None:
     spans, slabs = _cut(a.spans, slab_terms, a.step)
     block_rows, block_columns = _block(out, math.prod(batch), rows, depth, b, slab_terms)
     row_blocks, column_blocks = pieces(rows, block_rows), pieces(columns, block_columns)
-    # Threads take consecutive tasks, so they divide the outer axis: let that be the larger factor's.
+    # Threads take consecutive tasks, so they divide the outer axis: make it the larger factor's.
     divisors = (1, row_blocks) if columns > rows else (column_blocks, 1)
     moves_on = column_blocks > 1 or slab_terms < depth or any(b.view.strides[: len(batch)])
     reread = (columns > rows or column_blocks == 1) and slab_terms == depth
@@ -164,18 +165,19 @@ def multiply(out: Emitter, a: Rows, b: Panels, ending: Expression) -> None:
     a_ahead_step = TILE_ROWS * dtype.itemsize if end_to_end else 0
     heights = min(rows, TILE_ROWS), rows % TILE_ROWS or TILE_ROWS
     widths = b.width // lanes, pieces(columns % b.width or b.width, lanes)
+    tile, widths = (Dots, (columns, columns)) if b.by_columns else (Tile, widths)
     sizes = _Sizes(
         *(rows, columns, block_rows, block_columns, row_blocks, column_blocks, *divisors),
         *(_table(a.offsets), _table(spans), _table(slabs), len(slabs) - 1),
         *(
             a.step,
             b.view.strides[-2],
-            b.view.strides[-3],
+            depth if b.by_columns else b.view.strides[-3],
             ahead_step,
             a_ahead_step,
             int(reread),
         ),
-        *(Tile(dtype, height, width) for height in heights for width in widths),
+        *(tile(dtype, height, width) for height in heights for width in widths),
     )
     streamed = tuple(i for i, v in enumerate(ending.operands) if v.strides[-2] and v.step == 1)
     factors = [x for view in (a.view, b.view) for x in (view, *view.strides[: len(batch)])]

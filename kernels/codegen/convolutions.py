@@ -56,8 +56,9 @@ def convolution(out: Emitter, node: Node, inputs: Sequence[View], ending: Expres
         offsets_of(taps, [s.dilation * n for s, n in zip(sweeps, strides)]).tolist(), depth, step
     )
     first = image._replace(shape=tuple(grouped), strides=(depth * step,) * len(grouped))
+    factor = panels(out, matrix, rows, [count for _, count in spans])
     with out.arranged(ending, lambda view: by_group(view, rows)) as ending:
-        multiply(out, Rows(first, pixels, spans, step), panels(out, matrix, rows), ending)
+        multiply(out, Rows(first, pixels, spans, step), factor, ending)
 
 
 def _padded(out: Emitter, image: View, sweeps: Sequence[Sweep]) -> View:

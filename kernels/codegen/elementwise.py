@@ -1,4 +1,4 @@
-"""The kernel of an elementwise cluster, with broadcasting and any strides. It also copies and fills."""
+"""The kernel of an elementwise cluster, with broadcasting and any strides; also a copy or a fill."""
 
 import math
 from dataclasses import dataclass

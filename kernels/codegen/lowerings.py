@@ -40,9 +40,11 @@ def has_vector_form(node: Node, inputs: Sequence[Spec]) -> bool:
 
 
 def lowering_for(node: Node, inputs: Sequence[Spec]) -> Lowering | None:
+    """Where sizes are unknown, the one that may turn out to apply."""
     lowering = LOWERINGS.get(node.op)
     if lowering is None or any(spec.dtype not in SUPPORTED for spec in (*inputs, *node.outputs)):
         return None
     if any(inputs[i].value is None for i in OPS[node.op].host_positions(len(inputs))):
         return None
-    return lowering if lowering.applies(node, inputs) else None
+    sized = all(spec.static for spec in inputs)
+    return lowering if not sized or lowering.applies(node, inputs) else None

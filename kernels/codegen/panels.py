@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +17,16 @@ from .views import Buffer, View, address_of, row_major
 # Packing pays only if enough rows then read the panels.
 _MOST_ROWS_UNPACKED = 24
 _MOST_BYTES_UNPACKED = 32 << 10
+# Adding up a vector's lanes takes as long as this many terms.
+_SUM_OF_LANES = 12
 
 
 class Panels(NamedTuple):
     view: View
     """[..., panel, depth, column]. The last panel may be narrower than the view says."""
     columns: int
+    by_columns: bool = False
+    """There is one narrow panel, which holds each column whole."""
 
     @property
     def width(self) -> int:
@@ -37,16 +41,26 @@ def panel_width(out: Emitter, like: View, columns: int) -> int:
     return width
 
 
-def panels(out: Emitter, b: View, rows: int) -> Panels:
-    """`b` is [..., depth, columns], and `rows` rows will read each of its matrices."""
+def panels(out: Emitter, b: View, rows: int, runs: Sequence[int]) -> Panels:
+    """`b` is [..., depth, columns], and `rows` rows will read each of its matrices.
+
+    `runs` are the lengths of the stretches of a row that lie end to end in memory.
+    """
     *batch, depth, columns = b.shape
     width = panel_width(out, b, columns)
+    lanes = out.target.lanes(b.dtype)
+    if runs and columns * (sum(pieces(run, lanes) for run in runs) + _SUM_OF_LANES) < depth:
+        whole = out.dense(b.swapped())
+        strides = (*whole.strides[:-2], depth, 1, depth)
+        return Panels(
+            whole._replace(shape=(*batch, 1, depth, width), strides=strides), columns, True
+        )
     if b.buffer.constant is not None:
         return Panels(derived(b, width, lambda value: packed(out, value, width)), columns)
     small = (
         rows <= _MOST_ROWS_UNPACKED or depth * columns * b.dtype.itemsize <= _MOST_BYTES_UNPACKED
     )
-    if small and b.step == 1 and columns % out.target.lanes(b.dtype) == 0:
+    if small and b.step == 1 and columns % lanes == 0:
         shape = (*batch, pieces(columns, width), depth, width)
         strides = (*b.strides[:-2], width, b.strides[-2], 1)
         return Panels(b._replace(shape=shape, strides=strides), columns)

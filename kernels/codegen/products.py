@@ -9,22 +9,20 @@ from .blocks import Rows, multiply, offsets_of
 from .emitter import Emitter
 from .formula import Expression
 from .lowerings import lowers
-from .panels import Panels, panels
+from .panels import panels
 from .values import FLOATS
 from .views import View, coalesced
 
 _FLIPS = {"MatMul": ("transpose_a", "transpose_b"), "BatchMatMulV2": ("adj_x", "adj_y")}
-# Beside a large factor, this thin a one is a job for BLAS: a tile would be mostly empty, or packing
-# the large one would take longer than the product.
+# With so few rows, packing a large factor on each run would take longer than BLAS's whole product.
 _THIN, _LARGE = 4, 1 << 16
 
 
 def _beats_blas(node: Node, inputs: Sequence[Spec]) -> bool:
-    (a, b), (*_, rows, columns) = inputs, node.outputs[0].dims
-    mostly_empty = columns < _THIN and a.least_size > _LARGE
+    (a, b), rows = inputs, node.outputs[0].dims[-2]
     mostly_packing = rows < _THIN and b.value is None and b.least_size > _LARGE
     repeats = b.value is not None and b.least_size > _LARGE and not all(b.value.strides)
-    return a.dtype in FLOATS and not (mostly_empty or mostly_packing or repeats)
+    return a.dtype in FLOATS and not (mostly_packing or repeats)
 
 
 @lowers(*_FLIPS, when=_beats_blas, leads=True)
@@ -35,7 +33,7 @@ def product(out: Emitter, node: Node, inputs: Sequence[View], ending: Expression
     if math.prod(b.shape[:-2]) == 1:
         # Shared weights: the batch is just more rows.
         b, batch, rows = b.as_shape(*b.shape[-2:]), [], math.prod(batch) * rows
-    factor = panels(out, b, rows)
+    factor = panels(out, b, rows, a.shape[-1:] if a.step == 1 else ())
     right = factor.view.broadcast([*batch, *factor.view.shape[-3:]])
     offsets = offsets_of(a.shape[len(batch) : -1], a.strides[len(batch) : -1])
     first = a.sliced(*[slice(None)] * len(batch), *[0] * (len(a.shape) - len(batch)))
@@ -44,6 +42,6 @@ def product(out: Emitter, node: Node, inputs: Sequence[View], ending: Expression
         multiply(
             out,
             Rows(first.as_shape(*fewer), offsets, [(0, a.shape[-1])], a.strides[-1]),
-            Panels(right.as_shape(*fewer, *right.shape[-3:]), columns),
+            factor._replace(view=right.as_shape(*fewer, *right.shape[-3:])),
             ending.mapped(lambda view: view.as_shape(*fewer, rows, columns)),
         )

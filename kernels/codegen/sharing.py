@@ -17,7 +17,7 @@ from .values import Value
 from .vector_math import at_most
 
 LINE = 16
-"""Words that keep apart what different threads write: two cache lines, which are fetched in pairs."""
+"""Words between what different threads write: two cache lines, which are fetched in pairs."""
 _HALF = 32
 # About 200 µs: long enough to bridge a step of Python between two runs of launches.
 _SPINS_BEFORE_SLEEP = 10_000
@@ -42,12 +42,13 @@ TUPLE_ITEMS, ARRAY_DATA = tuple.__basicsize__ // 8, object.__basicsize__ // 8
 
 @dataclass(frozen=True)
 class Runner(Kernel):
-    """(table, arrays, whether to share): runs launches until one gives up, and returns whether one did.
+    """(table, arrays, whether to share): runs launches, and returns whether one gave up.
 
     `arrays` is a Python tuple whose first array is the arena. The table is: the team, the number
-    of arrays, the number of launches, and the arena's offsets of room for the arrays' addresses, for
-    arguments and for scratch. Then, for each launch: kernel, begin, end, grain (0 keeps it on this
-    thread), the number of arguments, and for each an array's number plus one, or 0, and an offset.
+    of arrays, the number of launches, and the arena's offsets of room for the arrays' addresses,
+    for arguments and for scratch. Then, for each launch: kernel, begin, end, grain (0 keeps it on
+    this thread), the number of arguments, and for each an array's number plus one, or 0, and an
+    offset.
     """
 
     parameters: ClassVar[int] = 3

@@ -7,7 +7,7 @@ from ...schemas.dtypes import DType
 from .functions import Function
 from .launch import Kernel
 from .target import Target
-from .values import Type
+from .values import Type, Value
 from .vector_math import multiply_add
 from .views import ALIGNMENT
 
@@ -32,6 +32,7 @@ class TileCall(NamedTuple):
     a_step: Any
     b: Any
     b_step: Any
+    b_pitch: Any
     sums: Any
     """Where the tile goes, with `tile_vectors` vectors to a row."""
     resume: Any
@@ -78,3 +79,44 @@ class Tile(Kernel):
                 term.add(1)
         for key, total in tile.items():
             places[key].store(total.get())
+
+
+@dataclass(frozen=True)
+class Dots(Kernel):
+    """The same tile when it has too few columns to fill a vector: vectors lie along the terms.
+
+    A's step is 1, and B holds one whole column after another.
+    """
+
+    parameters: ClassVar[int] = len(TileCall._fields)
+
+    dtype: DType
+    rows: int
+    columns: int
+
+    def emit(self, f: Function, target: Target) -> None:
+        call, dtype, lanes = TileCall(*f.parameters), self.dtype, target.lanes(self.dtype)
+        a, b, sums = (f.pointer(address, dtype) for address in (call.a, call.b, call.sums))
+        rows = [a + f.pointer(call.row_offsets)[row] for row in range(self.rows)]
+        zero, spans = f.constant(Type(dtype, lanes), 0), f.pointer(call.spans)
+        together = tile_vectors(target)
+        for first in range(0, self.columns, together):
+            columns = range(first, min(first + together, self.columns))
+            tile = {(r, c): f.variable(zero) for r in range(self.rows) for c in columns}
+            term = f.variable(0)
+            with f.loop(0, call.span_count) as span:
+                offset, count = spans[2 * span], spans[2 * span + 1]
+                for k, _, mask in f.vectors(0, count, lanes):
+                    weights = [
+                        (b + (c * call.b_pitch + term.get() + k)).load(lanes, mask) for c in columns
+                    ]
+                    for r, row in enumerate(rows):
+                        x = (row + (offset + k)).load(lanes, mask)
+                        for c, vector in zip(columns, weights):
+                            tile[r, c].set(multiply_add(x, vector, tile[r, c].get()))
+                term.add(count)
+            for (r, c), total in tile.items():
+                place = sums + (r * together * lanes + c)
+                place.store(
+                    total.get().across(Value.__add__) + (call.resume > 0).select(place.load(), 0)
+                )

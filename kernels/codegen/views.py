@@ -74,7 +74,7 @@ class View(NamedTuple):
         return as_strided(first, self.shape, strides, writeable=False)
 
     def through(self, pick: Callable[[NDArray], Any]) -> list["View"]:
-        """The views that `pick` makes of an array. It must not read the array, which is not there."""
+        """The views that `pick` makes of an array. It must not read it: nothing is there."""
         picked = pick(as_strided(_NOWHERE, self.shape, self.strides, writeable=False))
         return [
             View(self.buffer, self.dtype, x.shape, x.strides, self.offset + _distance(x))

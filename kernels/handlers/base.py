@@ -51,6 +51,10 @@ class DeviceModel:
         """Neighbours with equal keys may share a generated kernel. Shapes are static."""
         return None
 
+    def may_generate(self, node: Node, inputs: Sequence[Spec]) -> bool:
+        """Whether the node could have generated code, if its shapes were known."""
+        return False
+
     def takes_epilogue(self, node: Node, inputs: Sequence[Spec]) -> bool:
         """Whether the node's generated kernel can also run the cluster that reads its output."""
         return False

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...schemas.devices import HOST
+from ...schemas.dtypes import PLAIN
 from ...schemas.graph import Node
 from ...schemas.limits import machine_memory
 from ...schemas.shapes import NDArray, Spec
@@ -13,6 +14,8 @@ from ..binding import Call, bind
 from ..definition import Array
 from ..region import Region
 from .base import OpHandler
+
+_SPELT_OUT_ONCE_SIZED = ("AddN", "BiasAdd", "Select", "BatchMatMul")
 
 
 class CpuHandler(OpHandler):
@@ -39,6 +42,13 @@ class CpuHandler(OpHandler):
             return node.outputs[0].shape
         lowering = lowering_for(node, inputs)
         return node.name if lowering and not lowering.leads else None
+
+    def may_generate(self, node: Node, inputs: Sequence[Spec]) -> bool:
+        from ..codegen.lowering import has_vector_form, lowering_for
+
+        if has_vector_form(node, inputs) or lowering_for(node, inputs):
+            return True
+        return node.op in _SPELT_OUT_ONCE_SIZED and inputs[-1].dtype in PLAIN
 
     def takes_epilogue(self, node: Node, inputs: Sequence[Spec]) -> bool:
         from ..codegen.lowering import lowering_for

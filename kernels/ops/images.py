@@ -47,14 +47,28 @@ def _samples(xp: ArrayModule, ends: Array, size: int, count: int) -> tuple[Array
     return xp.where(inside, places, 0), ~inside
 
 
-def _read_between(xp: ArrayModule, image: Array, which: Array, y: Array, x: Array) -> Array:
-    def along(places: Array, read: Any) -> Array:
-        below = xp.floor(places)
-        first = read(below.astype(INT64)).astype(FLOAT32, copy=False)
-        second = read(xp.ceil(places).astype(INT64)).astype(FLOAT32, copy=False)
-        return first + (second - first) * (places - below)[..., None]
+def _read(xp: ArrayModule, image: Array, which: Array, y: Array, x: Array, blends: bool) -> Array:
+    """[box, row, column and channel]. With those two as one axis, every inner loop is long."""
+    _, height, width, channels = image.shape
+    flat = image.reshape(-1)
 
-    return along(y, lambda rows: along(x, lambda columns: image[which, rows, columns]))
+    def along(places: Array, read: Any) -> Array:
+        if not blends:
+            return read((places + 0.5).astype(INT64))
+        below = xp.floor(places)
+        first, second = read(below.astype(INT64)), read(xp.ceil(places).astype(INT64))
+        second -= first
+        second *= places - below
+        second += first
+        return second
+
+    def pixels(rows: Array, columns: Array) -> Array:
+        starts = (which[:, None, None].astype(INT64) * height + rows) * (width * channels)
+        offsets = columns * channels + xp.arange(columns.shape[-1]) % channels
+        return flat.take(starts + offsets).astype(FLOAT32, copy=False)
+
+    x = xp.repeat(x, channels, axis=1)[:, None, :]
+    return along(y[:, :, None], lambda rows: along(x, lambda columns: pixels(rows, columns)))
 
 
 @op("CropAndResize", infer=_crops_shape, flops=per_element(16))
@@ -72,19 +86,17 @@ def crop_and_resize(
     crops = xp.empty((box_ind.size, height, width, image.shape[3]), FLOAT32)
     if not box_ind.size:
         return crops
+    image = xp.ascontiguousarray(image)
     require(len(image) > 0, "there are boxes, but no image to cut them from")
     check_range(xp, box_ind, len(image), "box_ind")
     refuse(xp, ~xp.isfinite(boxes), boxes, "boxes", "is not finite")
     for (part,) in chunks([len(crops)], max(4 * crops[0].nbytes, 1)):
         y, above = _samples(xp, boxes[part, 0::2], image.shape[1], height)
         x, beside = _samples(xp, boxes[part, 1::2], image.shape[2], width)
-        which, y, x = box_ind[part, None, None], y[:, :, None], x[:, None, :]
-        if method == "nearest":
-            values = image[which, (y + 0.5).astype(INT64), (x + 0.5).astype(INT64)].astype(FLOAT32)
-        else:
-            values = _read_between(xp, image, which, y, x)
+        values = _read(xp, image, box_ind[part], y, x, blends=method == "bilinear")
+        crops[part] = values.reshape(crops[part].shape)
         outside = above[:, :, None, None] | beside[:, None, :, None]
-        crops[part] = xp.where(outside, extrapolation_value, values)
+        xp.copyto(crops[part], xp.full((), extrapolation_value, FLOAT32), where=outside)
     return crops
 
 

@@ -14,6 +14,7 @@ from ..registry import composite, op
 from ..rules import as_int, common_dtype, known_int, require, with_rank
 
 _COORDINATES = frozenset({FLOAT16, FLOAT32})
+_CONTENDERS, _MOST_PAIRS = 48, 1 << 18
 _GREEDY: Any = {
     "flops": lambda inputs, outputs, **_: 1000 * inputs[1].least_size,
     "gradient": no_gradient,
@@ -22,11 +23,33 @@ _GREEDY: Any = {
 }
 
 
-def _overlaps(box: NDArray, others: NDArray) -> NDArray:
-    """Intersection over union. A box is a column: top, left, bottom, right and area."""
-    sides = np.minimum(others[2:4], box[2:4, None]) - np.maximum(others[:2], box[:2, None])
+def _overlaps(boxes: NDArray, others: NDArray) -> NDArray:
+    """Intersection over union of each pair. A box is a column: top, left, bottom, right, area."""
+    boxes, others = boxes[:, :, None], others[:, None, :]
+    sides = np.minimum(others[2:4], boxes[2:4]) - np.maximum(others[:2], boxes[:2])
     shared = np.maximum(sides[0], 0) * np.maximum(sides[1], 0)
-    return np.where(shared > 0, shared / (box[4] + others[4] - shared), 0)
+    return np.where(shared > 0, shared / (boxes[4] + others[4] - shared), 0)
+
+
+def _suppress(columns: NDArray, scores: NDArray, limit: int, most_overlap: Any) -> list[int]:
+    """The positions of the survivors, best first. The best few contend among themselves at once."""
+    order, chosen = np.argsort(-scores, kind="stable"), list[int]()
+    while len(order) and len(chosen) < limit:
+        checkpoint()
+        count = max(min(_CONTENDERS, _MOST_PAIRS // len(order)), 1)
+        best, order = order[:count], order[count:]
+        clashes = _overlaps(columns[:, best], columns[:, best]) > most_overlap
+        beaten, winners = np.zeros(len(best), bool), []
+        for position, box in enumerate(best.tolist()):
+            if not beaten[position]:
+                winners.append(box)
+                beaten |= clashes[position]
+        chosen += winners
+        if len(order):
+            order = order[
+                ~(_overlaps(columns[:, winners], columns[:, order]) > most_overlap).any(0)
+            ]
+    return chosen[:limit]
 
 
 def _choose(
@@ -38,6 +61,9 @@ def _choose(
     ends, scores = boxes[live].T, scores[live]
     low, high = np.minimum(ends[:2], ends[2:]), np.maximum(ends[:2], ends[2:])
     columns = np.vstack([low, high, (high - low).prod(axis=0)])
+    if not sigma > 0:
+        survivors = _suppress(columns, scores, limit, most_overlap)
+        return live[survivors].tolist(), list(scores[survivors])
     chosen: list[int] = []
     chosen_scores = []
     while len(live) and len(chosen) < limit:
@@ -45,12 +71,9 @@ def _choose(
         best = scores.argmax()
         chosen.append(live[best])
         chosen_scores.append(scores[best])
-        overlaps = _overlaps(columns[:, best], columns)
-        if sigma > 0:
-            scores = scores * np.exp(-0.5 / sigma * overlaps * overlaps)
-            kept = scores > least_score
-        else:
-            kept = ~(overlaps > most_overlap)
+        overlaps = _overlaps(columns[:, [best]], columns)[0]
+        scores = scores * np.exp(-0.5 / sigma * overlaps * overlaps)
+        kept = scores > least_score
         kept[best] = False
         live, scores, columns = live[kept], scores[kept], columns.compress(kept, axis=1)
     return chosen, chosen_scores

@@ -212,3 +212,28 @@ def test_a_trace_has_an_event_for_each_step_and_lane():
     ]
     assert tuned[0]["args"]["nodes"] == ["Tanh_1", "Neg_2"]
     assert all(e["ph"] == "X" and e["dur"] >= 0 for e in first + tuned)
+
+
+def test_a_part_whose_shapes_depend_on_the_data_is_tuned_for_shapes_that_recur():
+    g, weights = flowlane.Graph(), np.arange(12, dtype=np.float32).reshape(3, 4) - 6
+    x = g.placeholder("x", "float32")
+    rows = g.op("GatherNd", x, g.op("Where", g.op("Greater", g.op("Max", x, 1), 0)))
+    g.op("Relu", rows @ weights + g.placeholder("bias", "float32"), name="y")
+    engine = Engine(accelerators=())
+    model = load_on(engine, g)
+
+    def inner_steps(signs, bias=ones(1, 4)):  # noqa: B008
+        x = ones(4, 3) * np.array(signs, np.float32)[:, None]
+        result = model.run({"x": x, "bias": bias}, tier="tuned", trace=True)
+        finish_chores(engine)
+        np.testing.assert_array_equal(result["y"], np.maximum(x[x[:, 0] > 0] @ weights + 1, 0))
+        return "MatMul" in [event["args"].get("op") for event in result.trace]
+
+    on_numpy = [
+        inner_steps(signs) for signs in [[1, -1, 2, 3]] * 3 + [[-1, -1, 5, -1], [2, 2, 2, -1]]
+    ]
+    assert on_numpy == [True, True, False, True, False]
+    for _ in range(3):
+        inner_steps([-1] * 4)
+        with pytest.raises(flowlane.InvalidArgument, match=r"AddV2.*cannot be broadcast"):
+            inner_steps([1, 1, 1, -1], bias=ones(2, 4))

@@ -1,4 +1,4 @@
-"""Small graphs that reach each generated kernel's edges: tails, slabs, blocks, chains and strides."""
+"""Small graphs that reach each kernel's edges: tails, slabs, blocks, chains and strides."""
 
 import numpy as np
 
@@ -45,6 +45,14 @@ def products_of_inputs(n):
             n.g.op("MatMul", a, b, transpose_a=flips[0], transpose_b=flips[1])
     n.fed(2, 1, 7, 5) @ n.fed(3, 5, 17) * n.fed(2, 1, 1, 17)
     n.fed(3, 7, 5) @ n.fed(5, 17) * n.fed(3, 1, 1)
+
+
+def thin_products(n):
+    for rows, depth, columns in [(13, 301, 1), (200, 7000, 3), (8, 900, 7)]:
+        n.g.op("Tanh", n.fed(rows, depth) @ n.weights(depth, columns))
+    n.fed(3, 9, 130) @ n.fed(3, 130, 2)
+    n.convolved(n.fed(1, 9, 11, 22), 3, 5, 22, 1)
+    n.convolved(n.fed(1, 5, 4, 120), 3, 3, 60, 4)
 
 
 def convolutions(n):
@@ -122,7 +130,7 @@ def broadcasts(n):
 
 
 NETWORKS = [products, products_of_inputs, convolutions, winograd, stencils, attention]
-NETWORKS += [movement, reductions, broadcasts]
+NETWORKS += [thin_products, movement, reductions, broadcasts]
 
 
 def built(network):
