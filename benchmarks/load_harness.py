@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import numpy as np
 
 from tests.loadtest.mock import mock_process
 from tests.service.support import RUN, spawned
@@ -76,7 +77,8 @@ def rate():
             reports.append(report := loadtest(url, "--body=body.json", *flags))
             lag = report["generator_lag_ms"]
             print(
-                f"{report['offered_rps']:,.0f}/s offered, {report['achieved_rps']:,.0f}/s achieved, "
+                f"{report['offered_rps']:,.0f}/s offered, "
+                f"{report['achieved_rps']:,.0f}/s achieved, "
                 f"lag p50 {lag['p50']} ms, p99 {lag['p99']} ms, "
                 f"{report['generator_cpu']:.0%} of a core; bottleneck: {report['bottleneck']}"
             )
@@ -108,24 +110,26 @@ def memory():
 
 
 def wrk():
-    """Closed loop at 16 connections, beside wrk."""
+    """Closed loop at 16 connections, beside wrk: the medians of runs taken in turn."""
     (FOLDER / "post.lua").write_text(WRK_SCRIPT)
 
-    def compare(name, url):
-        command = ["wrk", "-t1", "-c16", "-d4s", "-s", "post.lua", url]
-        flags = "--body=body.json", "--concurrency=16", "--duration=4", "--warm-up=1"
-        report = loadtest(url, *flags)
+    def both(url):
+        report = loadtest(url, "--body=body.json", "--concurrency=16", "--duration=2")
+        command = ["wrk", "-t1", "-c16", "-d2s", "-s", "post.lua", url]
         printed = subprocess.run(command, cwd=FOLDER, capture_output=True, text=True, check=True)
-        theirs = list(map(float, printed.stdout.splitlines()[-1].split()))
         ours = [report["achieved_rps"], *map(report["latency_ms"].get, PERCENTILES)]
+        return ours, list(map(float, printed.stdout.splitlines()[-1].split()))
+
+    def compare(name, url, rounds):
+        ours, theirs = np.median([both(url) for _ in range(rounds)], axis=0)
         for label, a, b in zip(("rate", *PERCENTILES), ours, theirs):
             print(f"{name:<10}{label:<6}{a:>10.2f} here{b:>10.2f} in wrk{a / b - 1:>+8.1%}")
         return all(abs(a / b - 1) <= 0.15 for a, b in zip(ours, theirs))
 
     with mock_process("spread") as url:
-        agrees = compare("mock", url)
+        agrees = compare("mock", url, 1)
     with spawned(FOLDER / "data") as http:
-        return compare("Flowlane", f"{http.url}/v1/run") and agrees
+        return compare("Flowlane", f"{http.url}/v1/run", 5) and agrees
 
 
 @contextmanager

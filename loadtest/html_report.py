@@ -27,9 +27,9 @@ def html_report(report: Report) -> str:
 {_tag("title", f"Load test: {report['target']}")}<style>{style}</style></head>
 <body><main>
 <header><h1>Load test {verdict}</h1>{_tag("p", f"{report['target']}, at {report['url']}")}</header>
-{warnings}{_sweep(report)}{_headlines(report)}
+{warnings}{_thresholds(report)}{_sweep(report)}{_headlines(report)}
 <div class="pair">{_over_time(report["timeline"])}{_percentiles(report)}{_outcomes(report)}</div>
-{_failures(report)}{_thresholds(report)}{_method(report)}
+{_failures(report)}{_method(report)}
 </main></body></html>
 """
 
@@ -143,13 +143,7 @@ def _sweep(report: Report) -> str:
     ]
     ends = (across.ticks[0][0], across.ticks[-1][0])
     series.append(Series("objective", "guide", [(end, sweep["limit_ms"]) for end in ends]))
-    rows = [
-        (
-            *map(number, (step["rate"], step["achieved_rps"], step["latency_ms"][metric])),
-            step["missed"] or "within the objective",
-        )
-        for step in steps
-    ]
+    rows = wording.sweep_rows(report)
     headings = (" Rate", " Achieved", f" {LATENCY_LABELS[metric]}, ms", "Verdict")
     return (
         f'{_tag("p", wording.sweep_line(report) + ".", "finding")}<div class="pair">'

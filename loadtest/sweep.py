@@ -10,7 +10,7 @@ from .thresholds import Threshold
 
 _PRECISION = 1.05
 _MOST_STEPS = 30
-_FEWEST_REQUESTS = 4
+_FEWEST_REQUESTS = 8
 _ANSWERED = Threshold("failed", "<=", 0.1, "%")
 
 
@@ -29,7 +29,7 @@ def sweep(
     while len(steps) < _MOST_STEPS and (figures := measure(rate)) is not None:
         steps.append(Step(figures, _missed(figures, objective)))
         good, bad = (good, rate) if steps[-1].missed else (rate, bad)
-        too_few = not good and figures["sent"] < 2 * _FEWEST_REQUESTS
+        too_few = not good and figures["sent"] < _FEWEST_REQUESTS
         if bad <= good * _PRECISION or good >= MOST_RATE or too_few:
             break
         if good and bad < math.inf:
@@ -45,7 +45,7 @@ def _missed(figures: Figures, objective: Threshold) -> str | None:
     if not _ANSWERED.holds(figures):
         return f"{_ANSWERED.value(figures):.3g}% failed"
     if not objective.holds(figures):
-        return f"{objective.metric} was {objective.value(figures):,.1f} ms"
+        return "too slow"
     # A short step can end before a growing queue has broken the objective.
     window = figures["sending_seconds"]
     if figures["seconds"] - figures["latency_ms"]["min"] / 1e3 > 1.1 * window:

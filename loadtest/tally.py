@@ -14,7 +14,7 @@ PERCENTILES = {"p50": 50.0, "p90": 90.0, "p99": 99.0, "p999": 99.9}
 COUNTS = [outcome.name.lower() for outcome in Outcome]
 
 _MOST_MICROSECONDS = 10**10
-_MOST_INTERVALS = 120
+_FEWEST_INTERVALS, _MOST_INTERVALS, _REQUESTS_EACH = 12, 120, 10
 _TIMED = np.array([outcome not in (Outcome.REFUSED, Outcome.ERRORS) for outcome in Outcome])
 """A quick refusal would flatter the percentiles, and so would leaving out a timeout."""
 
@@ -110,6 +110,9 @@ class Tally:
 
     def timeline(self) -> list[dict[str, Any]]:
         """A request is offered in the interval of its sending, and counted in that of its end."""
+        # With few requests in each, the intervals would show only chance.
+        while len(self._intervals) > max(_FEWEST_INTERVALS, self.started / _REQUESTS_EACH):
+            self._widen()
         rows = []
         for number, interval in enumerate(self._intervals):
             start = number * self._width

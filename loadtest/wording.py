@@ -21,11 +21,12 @@ def load_line(report: Report) -> str:
     warm_up = f" after a warm-up of {report['warm_up_seconds']:g} s" * bool(
         report["warm_up_seconds"]
     )
-    return f"{how}, for {number(report['seconds'])} s{warm_up}"
+    return f"{how}, for {number(report['sending_seconds'])} s{warm_up}"
 
 
 def checking_line(report: Report) -> str:
-    samples = f"{report['samples']:,} different request{'s' * (report['samples'] != 1)}"
+    count = report["samples"]
+    samples = "all the same" if count == 1 else f"{count:,} different ones"
     against = report["checked_against"]
     return f"{samples}; answers {f'checked against {against}' if against else 'not checked'}"
 
@@ -43,6 +44,18 @@ def sweep_line(report: Report) -> str:
     if rate is None:
         return f"No rate that was tried keeps {objective}"
     return f"The highest rate that keeps {objective} is {number(rate)} requests/s"
+
+
+def sweep_rows(report: Report) -> list[tuple[str, ...]]:
+    """Each step's rate, what it achieved, its latency and its verdict."""
+    metric = report["sweep"]["metric"]
+    return [
+        (
+            *map(number, (step["rate"], step["achieved_rps"], step["latency_ms"][metric])),
+            step["missed"] or "within the objective",
+        )
+        for step in report["sweep"]["steps"]
+    ]
 
 
 def warnings(report: Report) -> list[str]:

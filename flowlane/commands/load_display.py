@@ -79,13 +79,7 @@ def print_summary(report: Report) -> None:
 
 def _print_sweep(report: Report) -> None:
     metric = report["sweep"]["metric"]
-    rows = [
-        (
-            *map(number, (step["rate"], step["achieved_rps"], step["latency_ms"][metric])),
-            step["missed"] or "within the objective",
-        )
-        for step in report["sweep"]["steps"]
-    ]
+    rows = wording.sweep_rows(report)
     print()
     print_table(("rate", "achieved", f"{metric} ms", "verdict"), rows)
     print(f"\n{wording.sweep_line(report)}.\n")

@@ -7,7 +7,7 @@ const SMALL = 32;
 const WIDEST = 48;
 const RUNS = 12;
 const DEEPEST = 12;
-const STORES = new Set(["Const", "VarHandleOp", "VariableV2", "Variable"]);
+const STORES = new Set(["VarHandleOp", "ReadVariableOp", "VariableV2", "Variable"]);
 
 export class Outline {
   /** Each drawn node, by name. */
@@ -31,18 +31,14 @@ export class Outline {
     );
     this.root = this.#group("", "", this.#scopes([...this.leaves.values()], "", 0));
     this.#join();
+    this.#placeCopies();
   }
 
-  /** The ids of the groups to open at first: whole levels, while the picture stays small. */
+  /** The ids of the groups to open at first: all if they are few, else those holding the most. */
   opened() {
-    const open = new Set();
-    for (let level = this.root.children, shown = level.length; ;) {
-      const groups = level.filter((item) => item.children);
-      level = groups.flatMap((group) => group.children);
-      shown += level.length - groups.length;
-      if (!groups.length || shown > SMALL) return open;
-      for (const group of groups) open.add(group.id);
-    }
+    const least = this.leaves.size > SMALL ? this.leaves.size / 2 : 0;
+    const groups = [...this.groups.values()].filter((group) => group.rows.length > least);
+    return new Set(groups.map((group) => group.id));
   }
 
   #scopes(leaves, prefix, depth) {
@@ -89,6 +85,20 @@ export class Outline {
     return group;
   }
 
+  /** Gives each item the copies that no edge outside it shows: inner ones, and an output's. */
+  #placeCopies() {
+    const homes = new Map();
+    for (const [name, copies] of this.copies) {
+      for (const copy of copies) homes.set(copy, this.leaves.get(name));
+    }
+    for (const group of this.groups.values()) {
+      for (const edge of group.edges) for (const copy of edge.copies) homes.set(copy, group);
+    }
+    for (const [copy, home] of homes) {
+      for (const item of ancestry(home)) (item.copies ??= []).push(copy);
+    }
+  }
+
   #join() {
     const known = new Map();
     for (const reader of this.leaves.values()) {
@@ -127,9 +137,9 @@ export function ancestry(item) {
 /** Weights, and what planning worked out from them alone. Rows come after their inputs. */
 function constantsOf(rows) {
   const constants = new Set();
-  for (const { name, op, inputs, lane } of rows) {
-    const derived = (lane === null || op === "ReadVariableOp") && inputs.length > 0;
-    if (STORES.has(op) || (derived && inputs.every((x) => constants.has(x)))) constants.add(name);
+  for (const row of rows) {
+    const stored = isIdle(row) || STORES.has(row.op);
+    if (stored && row.inputs.every((name) => constants.has(name))) constants.add(row.name);
   }
   return constants;
 }

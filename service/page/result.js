@@ -34,7 +34,7 @@ export function result(reply, go, runTuned) {
         html(
           "p",
           { class: "faint" },
-          "The first tier runs each node by itself, with nothing fused. ",
+          "Nothing was compiled for this run, so its steps differ from the plan's. ",
           html("button", { class: "link", onclick: runTuned }, "Run the tuned tier"),
         ),
       reply.fallbacks.slice(0, 3).map(fallbackNote),

@@ -76,7 +76,8 @@ export function drawGroup(group, outline, register) {
         item.isOpen ? frame(item, outline, register) : register(item, box(item)),
       ),
     ),
-    group.edges.filter((edge) => edge.copies.size).map(copyLabel),
+    group.edges.filter((edge) => edge.copies.size).map(edgeLabel),
+    group.children.filter((item) => item.copies && !item.isOpen).map(boxLabel),
   ];
 }
 
@@ -134,15 +135,23 @@ function box(item) {
   );
 }
 
-function copyLabel({ copies, points }) {
-  const sizes = [...copies].map((copy) => copy.bytes);
-  const text = sizes.includes(null) ? "copy" : `copy ${words.bytes(sizes.reduce((a, b) => a + b))}`;
-  const width = textWidth(text, "11.5px") + 14;
+function edgeLabel({ copies, points }) {
   // The layout leaves room below the higher end.
   const [, a, b] = points[0][1] < points.at(-1)[1] ? points : points.toReversed();
+  return copyLabel([...copies], (a[0] + b[0]) / 2, (a[1] + b[1]) / 2 - 3);
+}
+
+const boxLabel = ({ copies, x, y, width, height }) =>
+  copyLabel(copies, x + width / 2, y + height + 7);
+
+function copyLabel(copies, x, y) {
+  const sizes = copies.map((copy) => copy.bytes);
+  const size = sizes.includes(null) ? "" : ` ${words.bytes(sizes.reduce((a, b) => a + b))}`;
+  const text = copies.length > 1 ? `${copies.length} copies` : `copy${size}`;
+  const width = textWidth(text, "11.5px") + 14;
   return svg(
     "g",
-    { class: "copy-label", transform: `translate(${(a[0] + b[0]) / 2} ${(a[1] + b[1]) / 2 - 3})` },
+    { class: "copy-label", transform: `translate(${x} ${y})` },
     svg("rect", { x: -width / 2, y: -9, width, height: 18, rx: 9 }),
     svg("text", { y: 4 }, text),
   );

@@ -153,6 +153,13 @@ def test_every_framing_of_a_reply_is_read(loadtest, body, framed):
     assert outcomes(report) == {"ok": 20} and report["checked_against"]
 
 
+def test_an_idle_connection_that_the_server_drops_is_no_error(loadtest, body):
+    replies = iter([RIGHT, HANG_UP, RIGHT])
+    with mocking(lambda asked: next(replies)) as mock:
+        flags = "--rate=0.7", "--arrival=constant", "--requests=2"
+        assert outcomes(loadtest(mock.url, body, "--no-check", *flags)) == {"ok": 2}
+
+
 def test_thresholds_set_the_exit_status(loadtest, body):
     with mocking(one_at_a_time(0.005)) as mock:
         met = loadtest(mock.url, body, "--requests=3", "--require=p99<100s", "--require=failed<1%")

@@ -1,7 +1,12 @@
 """What is sent to each kind of server, and what is made of its replies."""
 
 import json
+import os
+import shutil
 import socket
+import ssl
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,14 +14,17 @@ import pytest
 from flowlane import InvalidArgument
 from flowlane.loadtest.endpoint import Endpoint
 from tests.loadtest.mock import mocking, reply
-from tests.service.support import RUN, echo, node, serving
+from tests.service.support import RUN, echo, eventually, node, serving
 
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     (folder / "keys").write_text("secret")
-    with serving(folder / "data", api_key_file=folder / "keys") as http:
+    (folder / "models" / "layer" / "1").mkdir(parents=True)
+    (folder / "models" / "layer" / "1" / "model.json").write_text(json.dumps(RUN["graph"]))
+    with serving(folder / "data", api_key_file=folder / "keys", models=folder / "models") as http:
+        eventually(lambda: http.get("/v2/health/ready").is_success)
         yield http.url
 
 
@@ -180,3 +188,26 @@ def test_bad_input_is_named(loadtest, strict, written, tmp_path, monkeypatch, fl
 def test_a_url_is_never_guessed(text):
     with pytest.raises(InvalidArgument, match="expected a URL"):
         Endpoint(text)
+
+
+@pytest.mark.parametrize("flag", ["--protocol=open-inference", "--binary", "--protocol=tf-serving"])
+def test_a_model_of_our_own_server(loadtest, url, flag):
+    flags = "--api-key=secret", "--samples=2", "--shape=x=3,2", "--requests=10"
+    report = loadtest(url, "--model=layer", flag, *flags)
+    assert report["ok"] == 10 and report["checked_against"] == "a quiet run"
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_tls_is_verified(loadtest, body, tmp_path):
+    both = tmp_path / "server.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1"
+    command += " -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout -"
+    both.write_bytes(subprocess.run(command.split(), check=True, capture_output=True).stdout)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(both)
+    with mocking(lambda asked: reply({}), context) as mock:
+        assert "certificate" in loadtest(mock.url, body)["status"]
+        command = [sys.executable, "-m", "flowlane", "loadtest", mock.url, body, "--requests=9"]
+        trusting = os.environ | {"SSL_CERT_FILE": str(both)}
+        printed = subprocess.run(command, env=trusting, check=True, capture_output=True).stdout
+    assert b"9 sent: 9 ok" in printed
