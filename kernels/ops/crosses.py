@@ -103,7 +103,7 @@ def _hash_of_pair(first: Any, second: NDArray) -> Any:
     return mixed(mixed((first ^ factor ^ mixed(second * factor) * factor) * factor) * factor)
 
 
-@op("SparseCross", infer=_cross_shape, host_only="it hashes text", **ON_TEXT)
+@op("SparseCross", infer=_cross_shape, **ON_TEXT)
 def cross(
     xp: ArrayModule,
     *inputs: Array,

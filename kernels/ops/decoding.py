@@ -17,7 +17,11 @@ Channels: TypeAlias = Literal[0, 1, 3, 4]
 
 _SAMPLES = frozenset({UINT8, UINT16})
 # The work isn't known before the file is read; this is about that of a small photograph.
-_DECODER: Any = {"variable_time": True, "flops": lambda *_, **__: 1e8}
+_DECODER: Any = {
+    "host_only": "it reads a file's bytes",
+    "variable_time": True,
+    "flops": lambda *_, **__: 1e8,
+}
 
 
 def _converted(pixels: NDArray, dtype: DType, format: image_files.Format) -> Array:

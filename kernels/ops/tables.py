@@ -158,7 +158,14 @@ def _size_shape(handle: Spec) -> Spec:
     return Spec(INT64, ())
 
 
-@op("LookupTableSizeV2", "LookupTableSize", infer=_size_shape, host_only=_ON_HOST, batch=reading, stateful=True)
+@op(
+    "LookupTableSizeV2",
+    "LookupTableSize",
+    infer=_size_shape,
+    host_only=_ON_HOST,
+    batch=reading,
+    stateful=True,
+)
 def size(xp: ArrayModule, handle: Any) -> Array:
     return np.array(len(_table(handle)), INT64)
 

@@ -18,6 +18,7 @@ _BETWEEN_CHECKPOINTS = 4096
 # Array operations' worth of work for each string that Python visits.
 PER_STRING = 2000
 ON_TEXT: Any = {
+    "host_only": "strings and tables live there",
     "variable_time": True,
     "flops": lambda inputs, outputs, **_: PER_STRING * sum(x.least_size for x in inputs),
 }
