@@ -59,7 +59,7 @@ class Feed(NamedTuple):
                     return cast(NDArray, array)
             except Error as error:
                 raise type(error)(f"input '{self.name}': {error}", self.ref.node) from None
-        array.setflags(False)
+        array.setflags(write=False)
         return array
 
     def declared_spec(self) -> Spec:

@@ -58,7 +58,7 @@ class Instance:
     def _shortcut(self, request: Request) -> Result | None:
         inputs, query, tier, _, trace, *_ = request
         wiring = self.planner.wired(query, inputs) if tier == "auto" and not trace else None
-        return wiring and wiring.shortcuts.answer(inputs)
+        return None if wiring is None else wiring.shortcuts.answer(inputs)
 
     def _decode_and_run(self, request: Request, run: Run) -> Result:
         if self.engine.tensors.in_use:
@@ -94,7 +94,7 @@ class Instance:
         return Result(
             dict(zip(names, values)),
             dict(zip(wrt, values[len(names) :])) if wrt else {},
-            variant.fallbacks.copy(),
+            [*variant.fallbacks, *run.fallbacks],
             plan.tier,
             {
                 "queue": (run.began - run.started) * 1e3,

@@ -26,7 +26,7 @@ from .footprint import Footprint, footprint
 from .guards import Guarded, Verified, is_foreseen, needs_verifying
 from .passes.copies import COPY, input_devices
 from .run import COUNTED_BYTES, current_run
-from .schedule import Schedule, queue_of
+from .schedule import Queue, Schedule, queue_of
 
 Slots = list[Any]
 
@@ -91,7 +91,7 @@ def bind_plan(
     accelerated = len(handlers) > 1 and any(node.device != HOST for node in schedule.steps)
     bound = []
     for number, (layout, lane) in enumerate(zip(schedule.lanes, units)):
-        device, duty = queue_of(lane[0].nodes[0]) if lane else (HOST, "compute")
+        device, duty = queue_of(lane[0].nodes[0]) if lane else Queue(HOST, "compute")
         bound.append(
             Lane(number, [], handlers[device], duty, layout.after, [], layout.expensive, [], [])
         )

@@ -63,10 +63,12 @@ def _fits(itemsize: int) -> tuple[list[float], list[float]]:
 
 def _fit(function: Callable[[float], float], degree: int, low: float, high: float) -> list[float]:
     exact, fitted = np.vectorize(function), np.polynomial.Polynomial([0.0])
+
+    def error(x: Array) -> Array:
+        return exact(x) - fitted(x)
+
     # The second round fits what the first lost to rounding.
     for _ in range(2):
-        rest = np.polynomial.Chebyshev.interpolate(
-            lambda x, so_far: exact(x) - so_far(x), degree, (low, high), args=(fitted,)
-        )
+        rest = np.polynomial.Chebyshev.interpolate(error, degree, (low, high))
         fitted += rest.convert(kind=np.polynomial.Polynomial)
     return [float(c) for c in fitted.coef]

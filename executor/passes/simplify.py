@@ -149,7 +149,7 @@ class _Sweep:
             equal = identity(
                 g, self._nodes, node, *[Sym(g, r, s) for r, s in zip(node.inputs, specs)]
             )
-            results = equal and [equal]
+            results = None if equal is None else [equal]
         if results is None:
             return False
         heaviest = self._heaviest(g.nodes) if node.cost else None

@@ -17,7 +17,17 @@ from ...schemas.shapes import NDArray
 from .emitter import Emitter
 from .formula import Expression, Form, Operands
 from .functions import Function
-from .launch import Arguments, ByItem, Kernel, Launch, microseconds, offset_of, pieces, unravel
+from .launch import (
+    Arguments,
+    ByItem,
+    Kernel,
+    Launch,
+    microseconds,
+    offset_of,
+    pieces,
+    unravel,
+    with_strides,
+)
 from .panels import Panels
 from .target import Target
 from .tiles import TILE_ROWS, Dots, Tile, TileCall, tile_vectors
@@ -166,21 +176,33 @@ def multiply(out: Emitter, a: Rows, b: Panels, ending: Expression) -> None:
     heights = min(rows, TILE_ROWS), rows % TILE_ROWS or TILE_ROWS
     widths = b.width // lanes, pieces(columns % b.width or b.width, lanes)
     tile, widths = (Dots, (columns, columns)) if b.by_columns else (Tile, widths)
+    (full, narrow), (short, corner) = ([tile(dtype, h, w) for w in widths] for h in heights)
     sizes = _Sizes(
-        *(rows, columns, block_rows, block_columns, row_blocks, column_blocks, *divisors),
-        *(_table(a.offsets), _table(spans), _table(slabs), len(slabs) - 1),
-        *(
-            a.step,
-            b.view.strides[-2],
-            depth if b.by_columns else b.view.strides[-3],
-            ahead_step,
-            a_ahead_step,
-            int(reread),
-        ),
-        *(tile(dtype, height, width) for height in heights for width in widths),
+        rows=rows,
+        columns=columns,
+        block_rows=block_rows,
+        block_columns=block_columns,
+        row_blocks=row_blocks,
+        column_blocks=column_blocks,
+        row_divisor=divisors[0],
+        column_divisor=divisors[1],
+        row_offsets=_table(a.offsets),
+        spans=_table(spans),
+        slabs=_table(slabs),
+        slab_count=len(slabs) - 1,
+        a_step=a.step,
+        b_step=b.view.strides[-2],
+        panel_stride=depth if b.by_columns else b.view.strides[-3],
+        ahead_step=ahead_step,
+        a_ahead_step=a_ahead_step,
+        reread=int(reread),
+        full_tile=full,
+        narrow_tile=narrow,
+        short_tile=short,
+        corner_tile=corner,
     )
     streamed = tuple(i for i, v in enumerate(ending.operands) if v.strides[-2] and v.step == 1)
-    factors = [x for view in (a.view, b.view) for x in (view, *view.strides[: len(batch)])]
+    factors = [x for view in (a.view, b.view) for x in with_strides(view, len(batch))]
     work = math.prod(ending.shape) * (2 * depth + 4 * ending.flops)
     out.launch(
         Launch(

@@ -30,11 +30,13 @@ class Chain(Kernel):
             kernel, tasks, own = args.number(), args.number(), f.local_array(INDEX, count)
             for position in range(count):
                 own[position] = args.number()
-            calls.append((kernel, tasks, own, [(at, *args.numbers(2)) for at in handed]))
+            calls.append(
+                (kernel, tasks, own, [(at, args.number(), args.number()) for at in handed])
+            )
         with f.loop(args.begin, args.end) as item:
             for kernel, tasks, own, places in calls:
-                for position, offset, item_bytes in places:
-                    own[position] = args.scratch + offset - item * item_bytes
+                for at, offset, item_bytes in places:
+                    own[at] = args.scratch + offset - item * item_bytes
                 f.call_address(
                     kernel, own.address(), item * tasks, (item + 1) * tasks, args.scratch
                 )

@@ -1,4 +1,4 @@
-"""The kernel of an elementwise cluster, with broadcasting and any strides; also a copy or a fill."""
+"""The kernel of an elementwise cluster, a copy or a fill, with broadcasting and any strides."""
 
 import math
 from dataclasses import dataclass

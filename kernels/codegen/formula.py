@@ -8,7 +8,7 @@ import numpy as np
 from ...schemas.dtypes import DType
 from ..registry import OPS
 from .functions import Function, Pointer
-from .launch import Argument, Arguments, offset_of
+from .launch import Argument, Arguments, offset_of, with_strides
 from .values import Type, Value
 from .views import Buffer, View
 
@@ -116,7 +116,7 @@ class Expression(NamedTuple):
         return first.buffer if first.is_whole and not others else None
 
     def arguments(self) -> list[Argument]:
-        return [argument for view in self.operands for argument in (view, *view.strides)]
+        return [argument for view in self.operands for argument in with_strides(view)]
 
     def in_place(self) -> list[tuple[View, View]]:
         return [(x, y) for y in self.outputs for x in self.inputs]

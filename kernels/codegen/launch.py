@@ -80,6 +80,11 @@ class Arguments:
         return kind(*self.numbers(len(fields._fields)))
 
 
+def with_strides(view: View, count: int | None = None) -> list[Argument]:
+    """Its address, and the strides of its first axes."""
+    return [view, *view.strides[:count]]
+
+
 def unravel(index: Value, sizes: Sequence[Value]) -> list[Value]:
     indices = []
     for size in sizes[:0:-1]:

@@ -92,7 +92,7 @@ def packed(out: Emitter, b: NDArray, width: int) -> NDArray:
     return result
 
 
-class _Derived(np.ndarray):  # type: ignore[type-arg]
+class _Derived(np.ndarray):
     """Keeps its source alive, so that no other array can take the address that it is cached by."""
 
     source: NDArray

@@ -107,7 +107,7 @@ def _share(
         spins.add(1)
         with f.when(spins.get() > _SPINS_BEFORE_YIELD):
             f.call_address(team[Word.YIELD])
-    return team[Word.GAVE_UP]
+    return (team + Word.GAVE_UP).load()
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,8 @@ def _masked(condition: Value, mask: Value | None, lanes: int) -> Value:
 
 
 def _covered(positions: Sequence[Value], axis: _Axis) -> Value:
-    return at_most(positions[-1] + 1, axis.size) - at_least(positions[0], 0)
+    end: Value = at_most(positions[-1] + 1, axis.size)
+    return end - at_least(positions[0], 0)
 
 
 def _sweeps(node: Node, shapes: Sequence[Sequence[int]]) -> tuple[Sweep, ...]:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from operator import methodcaller
 
 import numpy as np
 
@@ -173,8 +174,8 @@ def convolve(
         items = slice(first, first + together)
         part, finish = (
             image.sliced(items),
-            ending.mapped(lambda view, items=items: view.sliced(items)),
-        )  # type: ignore[misc]
+            ending.mapped(methodcaller("sliced", items)),
+        )
         counts = [part.shape[0], *grid]
         tasks = math.prod(counts)
         patches, sums = (_by_point(out, image, points, tasks, n) for n in (depth, made))

@@ -94,9 +94,8 @@ def crop_and_resize(
         y, above = _samples(xp, boxes[part, 0::2], image.shape[1], height)
         x, beside = _samples(xp, boxes[part, 1::2], image.shape[2], width)
         values = _read(xp, image, box_ind[part], y, x, blends=method == "bilinear")
-        crops[part] = values.reshape(crops[part].shape)
-        outside = above[:, :, None, None] | beside[:, None, :, None]
-        xp.copyto(crops[part], xp.full((), extrapolation_value, FLOAT32), where=outside)
+        outside = above[:, :, None] | xp.repeat(beside, image.shape[3], axis=1)[:, None, :]
+        crops[part] = xp.where(outside, extrapolation_value, values).reshape(crops[part].shape)
     return crops
 
 
