@@ -13,7 +13,7 @@ from ...kernels.builder import Builder, Sym, fresh_name, infer_outputs, is_state
 from ...kernels.context import checkpoint
 from ...kernels.costs import flops
 from ...kernels.registry import OPS
-from ...schemas.dtypes import PLAIN
+from ...schemas.dtypes import STRING, TENSORS
 from ...schemas.errors import Error, at_node
 from ...schemas.graph import Graph, Node, Ref
 from ...schemas.limits import Limits
@@ -219,6 +219,7 @@ def _value_key(value: Any) -> Hashable:
         return repr(value)
     if isinstance(value, Hashable):
         return value
-    if getattr(value, "dtype", None) in PLAIN and value.nbytes <= _COMPARED_BYTES:
-        return value.dtype, value.shape, value.tobytes()
+    if getattr(value, "dtype", None) in TENSORS and value.nbytes <= _COMPARED_BYTES:
+        content = tuple(value.flat) if value.dtype == STRING else value.tobytes()
+        return value.dtype, value.shape, content
     return "id", id(value)
