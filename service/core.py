@@ -7,7 +7,10 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from ..executor.cluster.coordinator import join
+from threadpoolctl import threadpool_limits
+
 from ..executor.engine import Engine
+from ..schemas.limits import machine_cores
 from .access import Access
 from .admission import Admission
 from .contexts import Contexts
@@ -27,6 +30,9 @@ class Service:
         self.settings, self.limits = settings, settings.limits()
         self.access = Access(settings)
         self.engine = engine or Engine(self.limits, settings.threads)
+        if engine is None:
+            # BLAS counts the machine's cores, not the share that a quota or a flag leaves us.
+            threadpool_limits(min(self.engine.threads, machine_cores()), "blas")
         self.cluster = join(self.engine, settings.cluster) if settings.cluster else None
         self.admission = Admission(self.limits, self.engine.workers)
         self.metrics = Metrics()
