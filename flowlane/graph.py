@@ -185,7 +185,9 @@ def _attribute(value: Any) -> Any:
     if isinstance(value, np.dtype | type):
         return dtype_name(parse_dtype(value))
     if isinstance(value, np.ndarray):
-        return to_array(value).copy()
+        own = to_array(value).copy()
+        own.flags.writeable = False
+        return own
     if isinstance(value, list | tuple):
         return list(map(_attribute, value))
     return value.item() if isinstance(value, np.generic) else value

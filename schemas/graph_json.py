@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from .collecting import without_full_collections
 from .devices import parse_device
 from .dtypes import parse_dtype
@@ -97,6 +99,9 @@ def _read_node(value: Any, tail: memoryview | None) -> Node:
         inputs = read_names(value.get("inputs", ()), "'inputs'")
         attrs = dict(read_object(value.get("attrs", {}), "'attrs'"))
         for key, attr in attrs.items():
+            # Plans keep forms of their constants, so the caller must not be able to change one.
+            if isinstance(attr, np.ndarray) and (attr.flags.writeable or attr.base is not None):
+                attrs[key] = attr.copy()
             if isinstance(attr, dict) and "offset" in attr:
                 attrs[key] = decode_tensor(attr, tail=tail).copy()
         return Node(

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from ..executor.cluster.coordinator import join
 from threadpoolctl import threadpool_limits
 
+from ..executor.cluster.coordinator import join
 from ..executor.engine import Engine
 from ..schemas.limits import machine_cores
 from .access import Access

@@ -39,6 +39,8 @@ _WEIGHT_BYTES = 192 << 10
 _ROW_BYTES = 256 << 10
 _MOST_BLOCK_ROWS = 192
 _TASKS_A_THREAD = 8
+MOST_ROWS = 1 << 25
+"""Each has a word in a table."""
 
 
 class Rows(NamedTuple):

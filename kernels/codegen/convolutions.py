@@ -7,7 +7,7 @@ from ...schemas.graph import Node
 from ...schemas.shapes import Spec
 from ..windows import Sweep, channels_first, read_window
 from . import winograd
-from .blocks import Rows, multiply, offsets_of
+from .blocks import MOST_ROWS, Rows, multiply, offsets_of
 from .emitter import Emitter
 from .formula import Expression
 from .lowerings import lowers
@@ -20,11 +20,18 @@ def sweeps_of(node: Node, image: Sequence[int], weights: Sequence[int]) -> tuple
     return read_window(**node.attrs).sweeps(image[1:-1], weights[:-2])
 
 
+def are_modest(sweeps: Sequence[Sweep]) -> bool:
+    """Whether addresses worked out from them are far from overflowing."""
+    return all(max(s.stride, s.dilation, s.before) < 1 << 20 for s in sweeps)
+
+
 def _is_plain(node: Node, inputs: Sequence[Spec]) -> bool:
     image, weights = inputs
     if image.dtype not in FLOATS or channels_first(node.attrs["data_format"]):
         return False
     sweeps = sweeps_of(node, image.dims, weights.dims)
+    if math.prod(node.outputs[0].dims[:-1]) > MOST_ROWS or not are_modest(sweeps):
+        return False
     # With vast padding and strides to match, a padded copy would be nearly all waste.
     return all(s.before + s.after <= 4 * s.size + 64 for s in sweeps)
 

@@ -162,9 +162,8 @@ def _grain(tasks: int, each_us: float, threads: int) -> int:
     """How many tasks make a chunk; 0 to keep them all on one thread."""
     if threads == 1 or tasks == 1 or tasks * each_us < _LEAST_SHARED_LAUNCH_US:
         return 0
-    chunks = threads * max(
-        1, min(int(tasks * each_us / threads / _LEAST_CHUNK_US), _MOST_CHUNKS_A_THREAD)
-    )
+    chunks = min(int(tasks * each_us / _LEAST_CHUNK_US), threads * _MOST_CHUNKS_A_THREAD)
+    chunks -= chunks % threads if chunks > threads else 0
     grain: int = pieces(tasks, chunks)
     return grain
 

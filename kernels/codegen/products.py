@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ...schemas.graph import Node
 from ...schemas.shapes import Spec
-from .blocks import Rows, multiply, offsets_of
+from .blocks import MOST_ROWS, Rows, multiply, offsets_of
 from .emitter import Emitter
 from .formula import Expression
 from .lowerings import lowers
@@ -22,7 +22,8 @@ def _beats_blas(node: Node, inputs: Sequence[Spec]) -> bool:
     (a, b), rows = inputs, node.outputs[0].dims[-2]
     mostly_packing = rows < _THIN and b.value is None and b.least_size > _LARGE
     repeats = b.value is not None and b.least_size > _LARGE and not all(b.value.strides)
-    return a.dtype in FLOATS and not (mostly_packing or repeats)
+    too_long = math.prod(node.outputs[0].dims[:-1]) > MOST_ROWS
+    return a.dtype in FLOATS and not (too_long or mostly_packing or repeats)
 
 
 @lowers(*_FLIPS, when=_beats_blas, leads=True)

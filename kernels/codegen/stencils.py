@@ -13,7 +13,7 @@ from ...schemas.graph import Node
 from ...schemas.shapes import Spec
 from ..ops.pooling import pool_sweeps
 from ..windows import Sweep, channels_first
-from .convolutions import sweeps_of
+from .convolutions import are_modest, sweeps_of
 from .emitter import Emitter
 from .formula import Expression, Form, Operands
 from .functions import Function
@@ -131,7 +131,8 @@ def _is_plain(node: Node, inputs: Sequence[Spec]) -> bool:
         return False
     if image.dims[-1] != node.outputs[0].dims[-1]:
         return False
-    return math.prod(s.taps for s in _sweeps(node, [x.dims for x in inputs])) <= _MOST_TAPS
+    sweeps = _sweeps(node, [x.dims for x in inputs])
+    return math.prod(s.taps for s in sweeps) <= _MOST_TAPS and are_modest(sweeps)
 
 
 @lowers(*_KINDS, when=_is_plain, leads=True)

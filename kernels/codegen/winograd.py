@@ -139,6 +139,8 @@ def best_tile(out: Emitter, image: View, weights: View, sweeps: Sequence[Sweep])
     lanes, value = out.target.lanes(FLOAT32), weights.value()
     if value is None or taps != [3, 3] or image.dtype != FLOAT32 or depth != image.shape[-1]:
         return None
+    if not weights.is_dense:
+        return None
     if any(s.stride * s.dilation > 1 for s in sweeps) or depth % lanes or made % lanes:
         return None
     if min(depth, made) < _LEAST_CHANNELS or 16 * made * FLOAT32.itemsize > SCRATCH_BYTES:

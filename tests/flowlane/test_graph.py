@@ -35,6 +35,21 @@ def test_a_constant_is_copied():
     assert flowlane.load(g).run()["c"].tolist() == [1, 1]
 
 
+def test_a_loaded_dict_keeps_the_values_that_it_had():
+    weights, x = np.eye(20, dtype=np.float32), {"x": np.ones((1, 20), np.float32)}
+    nodes = [
+        {"name": "x", "op": "Placeholder", "attrs": {"dtype": "float32"}},
+        {"name": "w", "op": "Const", "attrs": {"value": weights}},
+        {"name": "y", "op": "MatMul", "inputs": ["x", "w"]},
+    ]
+    before = flowlane.load({"nodes": nodes})
+    before.warm_up(x)
+    weights *= 2
+    after = flowlane.load({"nodes": nodes})
+    for tier in ("first", "tuned"):
+        assert [model.run(x, tier=tier)["y"][0, 0] for model in (before, after)] == [1, 2]
+
+
 def test_mistakes_that_a_plan_could_not_explain_are_refused_at_once():
     g = flowlane.Graph()
     x = g.placeholder("x", "float32")
