@@ -18,7 +18,7 @@ from ...schemas.graph import Graph, Node, Ref
 from ...schemas.limits import Limits
 from ...schemas.shapes import Spec
 from .prune import prune
-from .reordering import Order, inverse, reorderable
+from .reordering import Order, in_order, inverse, reorderable
 from .simplify import simplify
 
 # What an unknown size counts as.
@@ -211,8 +211,8 @@ def _reordered(graph: Graph, regions: _Regions, orders: dict[str, Order]) -> Gra
             syms.append(
                 _transposed(x, order) if old in how.data and not regions.is_inside(old, node) else x
             )
-        syms, attrs = how.rewrite(syms, order)
-        made = node._replace(inputs=tuple(x.ref for x in syms), attrs={**node.attrs, **attrs})
+        syms, attrs = in_order(node, syms, order)
+        made = node._replace(inputs=tuple(x.ref for x in syms), attrs=attrs)
         made = nodes[node.name] = made._replace(outputs=infer_outputs(made, [x.spec for x in syms]))
         for y in g.outputs(made):
             if node.op == "Shape":

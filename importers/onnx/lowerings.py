@@ -51,14 +51,15 @@ LOWERINGS: dict[str, Entry] = {}
 
 
 def lowers(
-    *ops: str, outline: Outline = any_shape, attributes_of: Callable[..., Any] | None = None
+    *ops: str, outline: Outline = any_shape, attributes_of: Sequence[Callable[..., Any]] = ()
 ) -> Callable[[F], F]:
-    """A lowering that hands its `**attrs` to another names that one in `attributes_of`."""
+    """A lowering that hands its `**attrs` on names the functions that read them in `attributes_of`."""
 
     def decorate(function: F) -> F:
         parameters = list(inspect.signature(function).parameters.values())[1:]
         inputs = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-        parameters[:0] = inspect.signature(attributes_of or function).parameters.values()
+        for reader in attributes_of:
+            parameters[:0] = inspect.signature(reader).parameters.values()
         keywords = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY}
         LOWERINGS.update(dict.fromkeys(ops, Entry(function, outline, inputs, keywords)))
         return function

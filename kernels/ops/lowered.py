@@ -4,7 +4,7 @@ A lowering may ask for ranks, sizes or values. If one isn't known yet the node i
 again for each set of input shapes. What depends on the data is lowered as the graph runs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,12 +30,18 @@ class NotYetKnown(Exception):
     """A lowering needs a rank, a size or a value that the plan doesn't have."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Lowering:
     build: Callable[..., Sequence[Sym]]
     """(builder, *syms) to the outputs. May raise NotYetKnown."""
     outline: Callable[..., Sequence[Spec]]
     """(*specs) to what can be said of the outputs when `build` has to wait."""
+    last: tuple[Hashable, Sequence[Spec]] = (None, ())
+    """The latest inputs and their outputs. Each pass asks again, mostly for the same."""
+
+
+def _is_small(x: Spec) -> bool:
+    return x.dtype in PLAIN and x.static and x.least_size <= _SMALL
 
 
 class _Computing(Builder):
@@ -60,9 +66,7 @@ class _Computing(Builder):
         return self.outputs(node)
 
     def _admits(self, node: Node, inputs: Sequence[Spec]) -> bool:
-        specs = (*inputs, *node.outputs)
-        small = all(x.dtype in PLAIN and x.static and x.least_size <= _SMALL for x in specs)
-        return small and not is_stateful(node)
+        return all(map(_is_small, (*inputs, *node.outputs))) and not is_stateful(node)
 
     def lower(self, lowering: Lowering, inputs: Sequence[Spec]) -> Sequence[Sym]:
         """The inputs are the outputs of a node named `_INPUTS`."""
@@ -82,10 +86,16 @@ class _Running(_Computing):
 
 
 def _output_specs(*inputs: Spec, lowering: Lowering) -> Sequence[Spec]:
-    try:
-        return [y.spec for y in _Computing({}, _NOBODY).lower(lowering, inputs)]
-    except NotYetKnown:
-        return lowering.outline(*inputs)
+    told = [x if x.value is None or _is_small(x) else x.without_value() for x in inputs]
+    key = tuple(x if x.value is None else x._replace(value=x.value.tobytes()) for x in told)
+    asked, outputs = lowering.last
+    if asked != key:
+        try:
+            outputs = [y.spec for y in _Computing({}, _NOBODY).lower(lowering, told)]
+        except NotYetKnown:
+            outputs = lowering.outline(*told)
+        lowering.last = key, outputs
+    return outputs
 
 
 def _try_lowering(g: Builder, *inputs: Sym, lowering: Lowering) -> list[Sym] | None:

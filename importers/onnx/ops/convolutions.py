@@ -25,7 +25,9 @@ def _like_weights(x: Spec, w: Spec, *_: Any, **__: Any) -> Spec:
     return Spec(x.dtype, w.of_any_size().shape)
 
 
-def _window_of(w: Sym, kernel_shape: Ints, strides: Ints, dilations: Ints, pads: Ints) -> Window:
+def window_of(
+    w: Sym, *, dilations: Ints = (), kernel_shape: Ints = (), pads: Ints = (), strides: Ints = ()
+) -> Window:
     taps = dims(w, 2)
     require(kernel_shape in ((), taps), f"kernel_shape is {list(kernel_shape)}, but W is {w.spec}")
     return read_window(taps, strides, dilations, pads)
@@ -50,21 +52,11 @@ def _finished(y: Sym, bias: Sym | None) -> Sym:
     return channels_first(y if bias is None else y.g.op("BiasAdd", y, bias))
 
 
-@lowers("Conv", outline=_like_weights)
+@lowers("Conv", outline=_like_weights, attributes_of=[window_of])
 def convolve(
-    g: Builder,
-    x: Sym,
-    w: Sym,
-    bias: Sym | None,
-    *,
-    auto_pad: AutoPad,
-    group: int,
-    dilations: Ints = (),
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    g: Builder, x: Sym, w: Sym, bias: Sym | None, *, auto_pad: AutoPad, group: int, **geometry: Ints
 ) -> Sym:
-    window = _window_of(w, kernel_shape, strides, dilations, pads)
+    window = window_of(w, **geometry)
     # Our SAME means the same, and needs no sizes yet.
     window = window.padded_for(x, "VALID" if auto_pad == "SAME_UPPER" else auto_pad)
     attrs = window.attributes("strides", "dilations")
@@ -80,7 +72,7 @@ def convolve(
     )
 
 
-@lowers("ConvTranspose", outline=_like_weights)
+@lowers("ConvTranspose", outline=_like_weights, attributes_of=[window_of])
 def convolve_transposed(
     g: Builder,
     x: Sym,
@@ -89,15 +81,12 @@ def convolve_transposed(
     *,
     auto_pad: AutoPad,
     group: int,
-    dilations: Ints = (),
-    kernel_shape: Ints = (),
     output_padding: Ints = (),
     output_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **geometry: Ints,
 ) -> Sym:
     """The gradient of a convolution with respect to its input."""
-    window = _window_of(w, kernel_shape, strides, dilations, pads)
+    window = window_of(w, **geometry)
     images, count = channels_last(x, window), len(window.taps)
     axes = list(zip(window.strides, window.spans, output_padding or (0,) * count, strict=True))
     crops = window.padded_for(x, "VALID" if auto_pad == "VALID" else "NOTSET").pads

@@ -8,7 +8,7 @@ from ....kernels.rules import require
 from ....schemas.dtypes import FLOAT32, FLOAT64, INT32, INTEGERS, UINT8, DType, highest, lowest
 from ....schemas.shapes import Spec
 from ..lowerings import lowers
-from .convolutions import convolve
+from .convolutions import convolve, window_of
 from .products import matmul
 from .words import along, axis_of, clip, count_up, dims, rank, reshape, scalar, size
 
@@ -140,7 +140,7 @@ def quantised_matmul(
     return _requantised(sums, _per_row(a_scale), b_scale, _per_row(y_scale), _per_row(y_zero))
 
 
-@lowers("ConvInteger", outline=lambda *_, **__: Spec(INT32), attributes_of=convolve)
+@lowers("ConvInteger", outline=lambda *_, **__: Spec(INT32), attributes_of=[convolve, window_of])
 def integer_convolution(
     g: Builder, x: Sym, w: Sym, x_zero: Sym | None, w_zero: Sym | None, **attrs: Any
 ) -> Sym:
@@ -151,7 +151,7 @@ def integer_convolution(
     return convolve(g, images, weights, None, **attrs).cast(INT32)
 
 
-@lowers("QLinearConv", outline=_like_result_zero, attributes_of=convolve)
+@lowers("QLinearConv", outline=_like_result_zero, attributes_of=[convolve, window_of])
 def quantised_convolution(
     g: Builder,
     x: Sym,

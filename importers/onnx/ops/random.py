@@ -36,12 +36,12 @@ def uniform(
     return _draw(g, "RandomUniform", shape, seed=seed, dtype=dtype) * (high - low) + low
 
 
-@lowers("RandomNormalLike", attributes_of=normal)
+@lowers("RandomNormalLike", attributes_of=[normal])
 def normal_like(g: Builder, x: Sym, *, dtype: DType | None = None, **attrs: Any) -> Sym:
     return normal(g, **_like(x, dtype), **attrs)
 
 
-@lowers("RandomUniformLike", attributes_of=uniform)
+@lowers("RandomUniformLike", attributes_of=[uniform])
 def uniform_like(g: Builder, x: Sym, *, dtype: DType | None = None, **attrs: Any) -> Sym:
     return uniform(g, **_like(x, dtype), **attrs)
 

@@ -50,7 +50,7 @@ class _Axis(NamedTuple):
             fractions = steps / (resized - 1) if resized > 1 else steps + 0.5
             return (start + fractions * (end - start)) * (length - 1)
         if grid == "align_corners":
-            return steps * (length - 1) / max(resized - 1, 1)
+            return np.linspace(0, length - 1, resized)
         if grid == "asymmetric" or (grid == "pytorch_half_pixel" and resized == 1):
             return steps / scale
         if grid == "half_pixel_symmetric":

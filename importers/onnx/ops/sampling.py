@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, Literal
+from typing import Literal
 
 from ....kernels.attributes import Ints
 from ....kernels.builder import Builder, Sym
@@ -13,8 +13,8 @@ from ....kernels.ops.elementwise import widened
 from ....kernels.rules import require
 from ....schemas.dtypes import FLOATS, INT64
 from ..lowerings import lowers, same_rank
+from .convolutions import window_of
 from .resizing import cubic_weights
-from .windows import read_window
 from .words import (
     along,
     check_parts,
@@ -156,7 +156,7 @@ def align_regions(
     return transpose(y, (0, 3, 1, 2)).cast(x.dtype)
 
 
-@lowers("DeformConv", outline=same_rank)
+@lowers("DeformConv", outline=same_rank, attributes_of=[window_of])
 def deformed_convolution(
     g: Builder,
     x: Sym,
@@ -167,13 +167,10 @@ def deformed_convolution(
     *,
     group: int,
     offset_group: int,
-    dilations: Ints = (),
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **geometry: Ints,
 ) -> Sym:
     """Samples are laid out as [image and offset group, *taps, *outputs, channels]."""
-    window = read_window(dims(w, 2), strides, dilations, pads)
+    window = window_of(w, **geometry)
     count, (batch, channels, *space), outputs = len(window.taps), sizes(x), sizes(offset)[2:]
     rows, width = batch * offset_group, 1 + 2 * count
     images = move_axis(reshape(widened(x), [rows, channels // offset_group, *space]), 1, -1)
