@@ -1,7 +1,8 @@
 PYTHON ?= python3
 INSTALL = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+BENCHMARKS ?= compare overheads tensorflow_models responsiveness serving load_harness cluster
 
-.PHONY: demo serve test lint test-peers constraints clean
+.PHONY: demo serve test lint test-peers bench constraints clean
 
 demo: .venv/.product
 	.venv/bin/python examples/demo.py
@@ -22,10 +23,16 @@ lint: .venv/.lint
 test-peers: .venv-peers/.peers
 	.venv-peers/bin/pytest tests/peers
 
+# These two variables would pin NumPy's BLAS to older instructions than the processor has.
+bench: .venv-peers/.bench
+	unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE; status=0; \
+	for name in $(BENCHMARKS); do .venv-peers/bin/python -m benchmarks.$$name || status=1; done; \
+	exit $$status
+
 # Needs uv. The pins hold for every supported Python and platform.
 constraints:
 	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header \
-	  --no-annotate --extra test --extra lint --extra peers --output-file constraints.txt
+	  --no-annotate --extra test --extra lint --extra peers --extra bench --output-file constraints.txt
 
 clean:
 	rm -rf .venv .venv-peers build *.egg-info
@@ -44,4 +51,8 @@ clean:
 
 .venv-peers/.peers: pyproject.toml constraints.txt | .venv-peers/bin/python
 	.venv-peers/bin/python $(INSTALL) --editable '.[test,peers]'
+	@touch $@
+
+.venv-peers/.bench: .venv-peers/.peers
+	.venv-peers/bin/python $(INSTALL) --editable '.[bench]'
 	@touch $@
