@@ -102,10 +102,15 @@ def _resolve(
         return anywhere, None
     matching = machine.matching(requested)
     if not matching:
+        remote, obstacle = None, None
+        if machine.cluster and requested.is_remote:
+            inputs = graph.input_specs(node)
+            remote, obstacle = machine.cluster.roster.resolve(node, inputs, requested)
+        if remote:
+            return remote, obstacle
         kind = Device(requested.kind)
-        return anywhere or (kind if machine.matching(kind) else None), machine.why_missing(
-            requested
-        )
+        instead = anywhere or (kind if machine.matching(kind) else None)
+        return instead, obstacle or machine.why_missing(requested)
     refusal = machine.devices[matching[0]].refusal(node, graph.input_specs(node))
     # Control flow runs on the host, but hands its device on to its functions.
     if refusal and not OPS[node.op].function_attributes:

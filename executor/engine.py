@@ -66,7 +66,7 @@ class Engine:
         return [
             {"name": str(device), "type": device.kind, **handler.describe()}
             for device, handler in self.handlers.items()
-        ]
+        ] + (self.machine.cluster.roster.describe_devices() if self.machine.cluster else [])
 
     def new_run(self, timeout_ms: float | None = None) -> Run:
         """A caller may shorten the time limit, but not lengthen it."""

@@ -8,6 +8,7 @@ from ..schemas.devices import HOST, Device
 from ..schemas.dtypes import dtype_name
 from ..schemas.graph import Graph, Node
 from .annotations import UNANNOTATED
+from .cluster.parts import describe_parts, parts_of, transfers_between_machines
 from .fallbacks import Whereabouts
 from .passes.copies import COPY
 from .passes.infer import infer
@@ -22,8 +23,12 @@ def explain(variant: Variant, tier: str) -> dict[str, Any]:
     written = infer(variant.program.written, variant.inputs)
     return {
         "nodes": [rows.row(written, node) for node in written if _is_submitted(node, written)],
-        "transfers": [_transfer(node) for node in schedule.steps if node.op == COPY],
+        "transfers": [
+            *(_transfer(node) for node in schedule.steps if node.op == COPY),
+            *transfers_between_machines(schedule.steps),
+        ],
         "clusters": [_cluster(number, node) for number, node in enumerate(clusters)],
+        "parts": describe_parts(schedule.steps),
         "fallbacks": variant.fallbacks,
     }
 
@@ -85,6 +90,10 @@ class _Rows:
                 self._lanes[member.name] = self._lanes[cluster.name]
                 self._clusters[member.name] = f"cluster_{number}"
         self._parts = Whereabouts(parts, schedule.graph)
+        for start, part in parts_of(schedule.steps).items():
+            self._lanes.update((member.name, self._lanes[start]) for member in part.members)
+        remote = parts_of(self._placed).values()
+        self._remote_costs = {name: cost for part in remote for name, cost in part.costs.items()}
 
     def row(self, written: Graph, node: Node) -> dict[str, Any]:
         name, op = node.submitted
@@ -131,6 +140,9 @@ class _Rows:
         machine, measured = self._program.machine, self._variant.measured
         parts = self._placed_parts.parts.get(node.submitted[0], [])
         working = [part for part in parts if part.op not in ("Const", "Placeholder")]
-        costs = [cost_of(self._placed, part, machine, measured) for part in working]
+        costs = [
+            self._remote_costs.get(part.name) or cost_of(self._placed, part, machine, measured)
+            for part in working
+        ]
         total = sum(cost.microseconds for cost in costs)
         return Cost(total, costs[-1].source if costs else "formula")

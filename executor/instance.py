@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..schemas.errors import InvalidArgument
 from ..schemas.requests import Request
 from ..schemas.result import Result
 from ..schemas.shapes import NDArray
@@ -21,7 +22,8 @@ _SHORT_SECONDS = 500e-6
 
 
 class Instance:
-    def __init__(self, planner: Planner) -> None:
+    def __init__(self, planner: Planner, read_only_because: str | None = None) -> None:
+        self._read_only_because = read_only_because
         self.planner, self.engine = planner, planner.engine
         self._state: dict[str, Any] | None = None
         self._creating_state = threading.Lock()
@@ -82,6 +84,8 @@ class Instance:
             plan = run.observe(plan)
         planned = perf_counter()
         if variant.program.writes:
+            if self._read_only_because:
+                raise InvalidArgument(self._read_only_because)
             with taking_turns(self._writing):
                 values = variant.run(plan, arrays, run)
         else:

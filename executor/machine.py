@@ -1,11 +1,14 @@
 """The devices that a plan may use, and where its inputs and outputs lie."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..kernels.handlers.base import DeviceModel
 from ..kernels.handlers.gpu import GpuModel
 from ..schemas.devices import HOST, Device
+
+if TYPE_CHECKING:
+    from .cluster.coordinator import Cluster
 
 
 class Residence(NamedTuple):
@@ -24,6 +27,7 @@ class Machine(NamedTuple):
     devices: Mapping[Device, DeviceModel]
     """The host comes first."""
     no_gpu_because: str | None = None
+    cluster: "Cluster | None" = None
 
     def matching(self, request: Device | None) -> list[Device]:
         return [device for device in self.devices if request is None or request.accepts(device)]

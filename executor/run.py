@@ -30,6 +30,8 @@ _claims = itertools.count()
 class Run(RunContext):
     tier: Tier = "auto"
     trace: list[dict[str, Any]] | None = None
+    fallbacks: tuple[dict[str, Any], ...] = ()
+    """Those that its plan could not foresee."""
     began: float
     """When it left the queue."""
     _reason: BaseException | None = None

@@ -8,6 +8,7 @@ from ..kernels.handlers.base import Duty
 from ..kernels.region import CLUSTER
 from ..schemas.devices import HOST, Device
 from ..schemas.graph import Graph, Node
+from .cluster.parts import START
 from .lanes import LaneLayout, Work, form_lanes
 from .machine import Machine
 from .passes.copies import COPY
@@ -37,7 +38,8 @@ def schedule(graph: Graph, machine: Machine, measured: Mapping[str, float]) -> S
         Work(
             [positions[name] for name in node.dependencies() if name in positions],
             cost_of(graph, node, machine, measured).microseconds,
-            queue_of(node),
+            # Nothing may hold up the start of a remote part, so it shares no lane.
+            node.name if node.op == START else queue_of(node),
             node.op == CLUSTER and node.device == HOST and node.cost is None,
         )
         for node in steps

@@ -27,6 +27,10 @@ class Device(NamedTuple):
         ordinal = "*" if self.ordinal is None else self.ordinal
         return f"{job}{task}/device:{self.kind or '*'}:{ordinal}"
 
+    @property
+    def is_remote(self) -> bool:
+        return self.job is not None or self.task is not None
+
     def accepts(self, device: "Device") -> bool:
         return all(want is None or want == have for want, have in zip(self, device))
 

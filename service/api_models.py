@@ -164,6 +164,7 @@ class PlanReply(Returned):
     nodes: list[PlannedNode]
     transfers: list[dict[str, Any]]
     clusters: list[dict[str, Any]]
+    parts: list[dict[str, Any]] = Field(description="What each worker of a cluster runs")
     fallbacks: list[Fallback]
 
 

@@ -21,12 +21,17 @@ from .metrics import Metrics
 from .planners import Planners
 from .repository.models import Repository
 from .settings import Settings
+from .workers.crew import Crew
 
 T = TypeVar("T")
 
 
 class Service:
-    def __init__(self, settings: Settings, engine: Engine | None = None) -> None:
+    def __init__(
+        self, settings: Settings, engine: Engine | None = None, crew: Crew | None = None
+    ) -> None:
+        self.crew = crew or Crew()
+        self.crew.service = self
         self.settings, self.limits = settings, settings.limits()
         self.access = Access(settings)
         self.engine = engine or Engine(self.limits, settings.threads)
@@ -36,7 +41,7 @@ class Service:
         self.cluster = join(self.engine, settings.cluster) if settings.cluster else None
         self.admission = Admission(self.limits, self.engine.workers)
         self.metrics = Metrics()
-        self.models = Repository(settings, self.engine, self.metrics)
+        self.models = Repository(settings, self.engine, self.metrics, self.crew.is_keeper)
         self.folder = DataFolder(settings.data_dir)
         self.planners = Planners(self.engine, settings)
         self.graphs = Graphs(self)
@@ -66,13 +71,14 @@ class Service:
     def not_ready_because(self) -> str | None:
         if self.admission.draining:
             return "the server is shutting down"
-        return self.engine.fault or self.models.not_ready_because
+        return self.engine.fault or self.models.not_ready_because or self.crew.not_ready_because
 
     async def drain(self) -> None:
         """Take no more work, and return when what was taken is done."""
         self.admission.draining = True
         while self.admission.requests or len(self.jobs.runner):
             await asyncio.sleep(0.02)
+        await self.crew.drained()
 
     async def compute(self, work: Callable[[], T]) -> T:
         """Do a caller's work on the engine's threads: in the queue, and under the deadline."""
@@ -84,7 +90,7 @@ class Service:
 
     async def _run_jobs(self) -> None:
         # A job from before a restart may be for a model.
-        await self.models.started.wait()
+        await self.crew.started()
         await self.jobs.runner.work()
 
     async def _keep_house(self) -> None:

@@ -8,12 +8,13 @@ from contextlib import suppress
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
+from ..executor.cluster.spreading import Spreader
 from ..executor.progress import CountedRun
 from ..schemas.errors import Error, Overloaded, ResourceExhausted
 from . import job_store, pipeline
 from .access import Permit
 from .call import Body
-from .failures import as_error
+from .failures import Elsewhere, as_error
 from .job_store import Outcome
 from .native import NativeCodec
 from .reply import JSON_LENGTH
@@ -34,6 +35,10 @@ class JobRunner:
         self._runs: dict[str, CountedRun] = {}
         self._wake = asyncio.Event()
         self._queued = 0
+        cluster, settings = service.cluster, service.settings
+        self._spreader = None
+        if cluster and settings.spread_jobs:
+            self._spreader = Spreader(cluster, settings.max_running_jobs)
         metrics = service.metrics
         self._ended = metrics.counter("jobs_ended", "Jobs that ran to their end.", "state")
         metrics.gauge("jobs_running", "Jobs that this server is running.", self.__len__)
@@ -114,6 +119,8 @@ class JobRunner:
     async def _run_to_end(self, job_id: str, body: Body, writes: bool) -> None:
         try:
             await self._end(job_id, await self._run_patiently(job_id, body, writes))
+        except Elsewhere:
+            await self._hand_over(job_id)
         except Exception as exception:
             try:
                 await self._end(job_id, as_error(exception, job_id))
@@ -129,6 +136,15 @@ class JobRunner:
 
         if await self._folder.write(end):
             self._ended["failed" if isinstance(outcome, Error) else "succeeded",] += 1
+            self._service.crew.job_ended(job_id)
+
+    async def _hand_over(self, job_id: str) -> None:
+        """To the keeper, once there is one."""
+        crew, admission = self._service.crew, self._service.admission
+        while (keeper := await crew.keeper_process()) is None and not admission.draining:
+            await asyncio.sleep(TICK_SECONDS)
+        await self._folder.write(lambda db: job_store.hand_over(db, job_id, keeper))
+        crew.job_queued()
 
     async def _run_patiently(self, job_id: str, body: Body, writes: bool) -> Outcome:
         """A job that was accepted isn't failed because the server is busy; it waits."""
@@ -150,7 +166,12 @@ class JobRunner:
         seconds = longest if request.timeout_ms is None else min(longest, request.timeout_ms / 1e3)
         run = self._runs[job_id] = CountedRun(service.engine.budget, seconds, request.trace)
         run.backdate(started)
-        result = await runner.run_async(request._replace(trace=True), run, False)
+        result = None
+        # A context or a repository's model has its state here.
+        if self._spreader and codec.source in ("graph", "graph_id"):
+            result = await self._spreader.run(runner.planner, request, run)
+        if result is None:
+            result = await runner.run_async(request._replace(trace=True), run, False)
         reply = await pipeline.finish(service, codec, result)
         length = dict(reply.raw_headers).get(JSON_LENGTH)
         return Outcome(reply.parts, None if length is None else int(length))

@@ -4,7 +4,15 @@ import dataclasses
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from ..schemas.errors import InvalidArgument, brief
@@ -44,6 +52,7 @@ class Settings(BaseSettings):
     data_dir: File = _about(Path("flowlane-data"), "Where graphs and jobs are kept.")
     plugin: Names = _about((), "A module or .py file that registers ops. Repeatable.")
     threads: Count | None = _about(None, "Threads for compute. Default: the cores it may use.")
+    workers: int = Field(1, gt=0, le=256, description="Processes, which share the threads out.")
     cluster: str | None = _about(None, "A Dask scheduler to join, as tcp://HOST:PORT or tls://...")
     spread_jobs: bool = _about(False, "Run each job whole on the cluster's least busy worker.")
     log_level: Literal["debug", "info", "warning", "error"] = _about(
@@ -78,6 +87,12 @@ class Settings(BaseSettings):
     max_running_jobs: Count = _about(2, "Jobs that run at once.")
     max_queued_jobs: Count = _about(10_000, "Jobs that wait.")
     keep_jobs_seconds: Seconds = _about(86_400, "How long a finished job is kept.")
+
+    @model_validator(mode="after")
+    def _spreads_over_a_cluster(self) -> "Settings":
+        if self.spread_jobs and not self.cluster:
+            raise InvalidArgument(f"spreading jobs needs a cluster ({spelled('cluster')})")
+        return self
 
     def limits(self) -> Limits:
         """The part that the executor and the importers enforce."""

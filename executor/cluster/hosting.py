@@ -1,0 +1,45 @@
+"""Running what a server has sent: on a worker, or on the server in place of a lost one."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...schemas.graph import Graph
+from ...schemas.requests import Tier
+from ..engine import Engine
+from ..program import Program
+from ..run import Run
+from ..variant import Variant
+from .cargo import Parcel, Report
+
+
+class _PartProgram(Program):
+    """The server has run its passes already."""
+
+    def __init__(self, graph: Graph, engine: Engine) -> None:
+        self.engine, self.machine, self.annotations = engine, engine.machine, {}
+        self.inputs = [graph.nodes[name].outputs[0] for name in graph.inputs]
+        self.written = self.differentiated = self.simplified = graph
+        self.is_tuned = False
+
+
+def plan_part(graph: Graph, engine: Engine) -> Variant:
+    """A node whose device is not here goes by cost."""
+    unplaced = {n.name: n._replace(device=None) for n in graph if n.device not in engine.handlers}
+    program = _PartProgram(replace(graph, nodes={**graph.nodes, **unplaced}), engine)
+    return Variant(program, program.inputs)
+
+
+def run_part(variant: Variant, parcels: Sequence[Parcel], run: Run) -> Sequence[Any]:
+    inputs = [array for parcel in parcels for array in parcel.opened()]
+    return variant.run(variant.plan(run.tier), inputs, run)
+
+
+def run_part_alone(
+    variant: Variant, parcels: Sequence[Parcel], run: Run, tier: Tier, traced: bool
+) -> Parcel:
+    """With a run of its own, which has just started."""
+    began, run.tier, run.trace = time.time(), tier, [] if traced else None
+    outputs = run.perform(lambda: run_part(variant, parcels, run))
+    return Parcel(outputs, None if run.trace is None else Report(began, time.time(), run.trace))
