@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ..kernels.registry import OPS
-from ..schemas.graph import Graph, Node
+from ..schemas.graph import Graph, Node, Ref
 from ..schemas.limits import Limits
 from .passes.check import needed_with_functions, reachable
 from .passes.inline import inline
@@ -14,13 +14,18 @@ from .passes.variables import VARIABLES
 _READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
 
 
+def may_write(graph: Graph) -> bool:
+    """A variable, or anything else that outlives a run."""
+    return any(node.op in OPS and OPS[node.op].writes for node in needed_with_functions(graph))
+
+
 def written_variables(graph: Graph, limits: Limits) -> set[str]:
     if not any(map(_writes, needed_with_functions(graph))):
         return set()
     graph = inline(graph, limits)
     inner = _Functions(graph)
     written: set[str] = set()
-    pending = []
+    pending: list[Ref] = []
     for node in reachable(graph.nodes, graph.roots()):
         if _writes(node):
             pending += node.inputs[: OPS[node.op].variables]

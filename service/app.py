@@ -13,7 +13,8 @@ from .reply import CALL, Reply
 from .routes import ROUTES
 
 
-def create_app(service: Service) -> Gateway:
+def create_app(service: Service, counts_requests: bool = True) -> Gateway:
+    """A request that one worker passes to another is counted by the first."""
     api = FastAPI(
         title="Flowlane",
         summary="Runs tensor dataflow graphs whose nodes say where they run and what they cost.",
@@ -25,8 +26,8 @@ def create_app(service: Service) -> Gateway:
     for route in ROUTES:
         add_route(api, route)
     api.state.schema = lambda: complete_schema(api, ROUTES)
-    return Gateway(service, ROUTES, api)
+    return Gateway(service, ROUTES, api, counts_requests)
 
 
 async def _on_failure(request: Request, exception: Exception) -> Reply:
-    return error_reply(request.scope[CALL], exception)
+    return await error_reply(request.scope[CALL], exception)

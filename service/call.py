@@ -22,6 +22,8 @@ T = TypeVar("T")
 _LIGHT_TEXT, _LIGHT_BYTES = 1 << 16, 1 << 18
 _SLICE = 1 << 20
 _WORTH_COMPRESSING = 1024
+LINE = "flowlane.line"
+"""The key of the request's Line in the ASGI scope."""
 _SLOWEST_BYTES_A_SECOND = 1000
 
 
@@ -54,6 +56,22 @@ class Body(NamedTuple):
         return self.json_length <= _LIGHT_TEXT and len(self.data) <= _LIGHT_BYTES
 
 
+class Line:
+    """What the HTTP server knows of one request, which ASGI tells only for a task and a timer."""
+
+    is_whole = False
+    """All of the body has arrived."""
+    lost = False
+    attendant: asyncio.Task[object] | None = None
+    """To be cancelled if the caller goes away."""
+
+    def lose(self) -> None:
+        self.lost = True
+        if self.attendant is not None:
+            self.attendant.cancel()
+            self.attendant = None
+
+
 class Call:
     permit = Permit.OPEN
     """What the caller may do."""
@@ -61,8 +79,8 @@ class Call:
     """Of the reply, once that has begun."""
     failure: str | None = None
     held_bytes = 0
+    received: Body | None = None
     _lag = 0.0
-    _watcher: asyncio.Task[None] | None = None
 
     def __init__(
         self, service: "Service", scope: Scope, receive: Receive, send: Send, request_id: bytes
@@ -70,6 +88,7 @@ class Call:
         self.service, self.scope, self._receive, self._send = service, scope, receive, send
         self.started = perf_counter()
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self._line: Line = scope.get(LINE) or Line()
         self.id = request_id
         self.reply_headers: list[tuple[bytes, bytes]] = []
 
@@ -85,13 +104,15 @@ class Call:
             data = await self._long_body()
         length = self.headers.get(JSON_LENGTH)
         if length is None:
-            return Body(data)
+            body = self.received = Body(data)
+            return body
         if not length.isdigit() or len(length) > 18 or int(length) > len(data):
             raise InvalidArgument(
                 f"expected Inference-Header-Content-Length to be at most the body's {len(data):,} "
                 f"bytes, got {brief(length.decode('latin-1'))}"
             )
-        return Body(data, int(length))
+        body = self.received = Body(data, int(length))
+        return body
 
     async def _long_body(self) -> bytes:
         chunks = []
@@ -128,7 +149,8 @@ class Call:
 
     async def _more(self) -> tuple[bytes, bool]:
         """The next of the body as it was sent, and whether more follows."""
-        message = await self._in_time(self._receive())
+        arrival = self._receive()
+        message = await (arrival if self._line.is_whole else self._in_time(arrival))
         if message["type"] == "http.disconnect":
             raise Disconnected
         data = message.get("body", b"")
@@ -150,28 +172,19 @@ class Call:
 
     async def attended(self, work: Awaitable[T]) -> T:
         """Await `work`, but cancel it if the caller goes away. The body must have been read."""
-        task = asyncio.current_task()
+        task, line = asyncio.current_task(), self._line
         assert task is not None
-        # Work that never waits is over before this fires, and so pays for no second task.
-        start = task.get_loop().call_soon(self._watch, task)
+        line.attendant = task
+        if line.lost:
+            task.get_loop().call_soon(line.lose)
         try:
             return await work
         except asyncio.CancelledError:
-            if self._watcher and self._watcher.done() and not task.uncancel():
+            if line.lost and not task.uncancel():
                 raise Disconnected from None
             raise
         finally:
-            start.cancel()
-            if self._watcher:
-                self._watcher.cancel()
-
-    def _watch(self, task: asyncio.Task[object]) -> None:
-        async def cancel_on_disconnect() -> None:
-            while (await self._receive())["type"] != "http.disconnect":
-                pass
-            task.cancel()
-
-        self._watcher = asyncio.create_task(cancel_on_disconnect())
+            line.attendant = None
 
     async def answer(self, reply: Reply) -> None:
         parts, headers = reply.parts, reply.raw_headers + self.reply_headers

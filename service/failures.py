@@ -23,6 +23,13 @@ class MethodNotAllowed(Error):
     code, status = "method_not_allowed", 405
 
 
+class Elsewhere(Unavailable):
+    """No caller sees this: the request is passed to the worker that can answer it."""
+
+    def __init__(self, message: str = "another worker holds what it needs") -> None:
+        super().__init__(message)
+
+
 def as_error(exception: Exception, reference: str) -> Error:
     """What to tell the caller. A bug is logged under `reference`, a request's or a job's id."""
     error = _recognised(exception)

@@ -13,7 +13,7 @@ from ..schemas.errors import Forbidden, error_body
 from .access import Permit
 from .call import Call
 from .core import Service
-from .failures import as_error
+from .failures import Elsewhere, as_error
 from .reply import CALL, Reply, json_reply
 from .routing import Route, Router
 
@@ -26,9 +26,12 @@ _ERROR_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after"
 class Gateway:
     """An ASGI app. It calls hot routes itself, and hands the rest to `api`."""
 
-    def __init__(self, service: Service, routes: Sequence[Route], api: ASGIApp) -> None:
+    def __init__(
+        self, service: Service, routes: Sequence[Route], api: ASGIApp, counts_requests: bool
+    ) -> None:
         self.service, self._router, self._api = service, Router(routes), api
         self._ids = map((secrets.token_hex(4).encode() + b"-%x").__mod__, itertools.count(1))
+        self._count = service.metrics.count_request if counts_requests else lambda *_: None
         self._logs_all = logger.isEnabledFor(logging.DEBUG)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -55,7 +58,7 @@ class Gateway:
             if call.held_bytes:
                 service.admission.release_bytes(call.held_bytes)
             seconds = perf_counter() - call.started
-            service.metrics.count_request(template, call.status, seconds)
+            self._count(template, call.status, seconds)
             if self._logs_all or call.failure:
                 _log(call, seconds)
 
@@ -92,13 +95,18 @@ class Gateway:
             # FastAPI raises again what it has answered with a 500; else the reply broke off.
             call.failure = call.failure or as_error(exception, call.id.decode()).message
             return
-        reply = error_reply(call, exception)
+        reply = await error_reply(call, exception)
         if reply.status_code == 405:
             reply.raw_headers.append((b"allow", self._allowed(call)))
         await call.answer(reply)
 
 
-def error_reply(call: Call, exception: Exception) -> Reply:
+async def error_reply(call: Call, exception: Exception) -> Reply:
+    if isinstance(exception, Elsewhere):
+        try:
+            return await call.service.crew.forward(call)
+        except Exception as failure:
+            exception = failure
     error = as_error(exception, call.id.decode())
     call.failure = error.message
     headers = _ERROR_HEADERS.get(error.status, [])

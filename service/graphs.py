@@ -88,11 +88,15 @@ class Graphs:
             if _find(graph_id, database) is None:
                 (self._folder.graphs / graph_id).unlink(missing_ok=True)
 
-        async with self._loading.setdefault(graph_id, asyncio.Lock()):
-            await self._folder.write(delete)
-            self._planners.forget(graph_id)
+        await self._folder.write(delete)
+        await self._service.crew.forget_graph(graph_id)
         # Only now: a crash may leave a file without its row, but never a row without its file.
         await self._folder.write(unlink)
+
+    async def forget(self, graph_id: str) -> None:
+        """After any loading of it that is under way."""
+        async with self._loading.setdefault(graph_id, asyncio.Lock()):
+            self._planners.forget(graph_id)
 
     async def _load(self, graph_id: str) -> Planner:
         query = "SELECT choices FROM graphs WHERE id = ?"

@@ -173,6 +173,12 @@ def recover(db: Connection, is_orphan: Callable[[str, str], bool], crashed: bool
             )
 
 
+def hand_over(db: Connection, job_id: str, process: str | None) -> None:
+    """Queue again, for that server, a job that was claimed but not begun."""
+    query = "UPDATE jobs SET state = 'queued', process = ?, started = NULL WHERE id = ?"
+    db.execute(query + " AND state = 'running'", (process, job_id))
+
+
 def unpin(db: Connection, is_alive: Callable[[str], bool]) -> None:
     """A job that waits for a server that is gone runs anywhere, and fails on what it lacks."""
     query = "SELECT DISTINCT process FROM jobs WHERE state = 'queued' AND process IS NOT NULL"

@@ -8,11 +8,7 @@ from contextlib import suppress
 from sqlite3 import Connection, Row
 from typing import TYPE_CHECKING, Any
 
-from ..executor.kept import refers_to_tensors
-from ..executor.passes.check import needed_with_functions
-from ..executor.planner import Planner
-from ..kernels.registry import OPS
-from ..schemas.requests import Request
+from ..executor.writes import may_write
 from . import job_store, pipeline
 from .access import Permit
 from .call import Body
@@ -48,16 +44,18 @@ class Jobs:
         codec = NativeCodec(service, Permit.FULL)
         request = await pipeline.decode(service, codec, body)
         planner = (await codec.runner()).planner
-        writes = await service.compute(lambda: _writes(planner, request))
+        writes = await service.compute(
+            lambda: may_write(planner.wiring(request.query, request.inputs).graph)
+        )
         lasting = codec.source in ("context", "model")
-        only_here = codec.source == "context" or refers_to_tensors(request)
-        process = self._folder.process if only_here else None
+        process = self._folder.process if codec.is_tied else None
         job = Submission(body, key, digest, writes and lasting, process)
         most = service.settings.max_queued_jobs
         row = await self._folder.write(lambda db: job_store.insert(db, job, most))
         if codec.source == "context" and row["state"] in UNFINISHED:
             self._contexts[row["id"]] = codec.name
         self.runner.wake()
+        service.crew.job_queued()
         return self._described(row)
 
     async def wait(self, job_id: str, seconds: float) -> tuple[dict[str, Any], Body | None]:
@@ -95,6 +93,10 @@ class Jobs:
         self._stop(job_id)
 
     def _stop(self, job_id: str) -> None:
+        self.stop_here(job_id)
+        self._service.crew.job_ended(job_id)
+
+    def stop_here(self, job_id: str) -> None:
         self.runner.stop(job_id)
         self._on_end(job_id)
 
@@ -114,8 +116,3 @@ def _digest(body: Body) -> bytes:
     digest = hashlib.sha256(b"%r:" % body.json_length)
     digest.update(body.data)
     return digest.digest()
-
-
-def _writes(planner: Planner, request: Request) -> bool:
-    graph = planner.wiring(request.query, request.inputs).graph
-    return any(node.op in OPS and OPS[node.op].writes for node in needed_with_functions(graph))

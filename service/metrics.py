@@ -105,5 +105,8 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         return (family() for family in self._families)
 
+    def families(self) -> list[Metric]:
+        return list(self._registry.collect())
+
     def text(self) -> bytes:
         return generate_latest(self._registry)

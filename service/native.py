@@ -5,6 +5,7 @@ import marshal
 from typing import TYPE_CHECKING, Any
 
 from ..executor.instance import Instance
+from ..executor.kept import refers_to_tensors
 from ..executor.planner import Planner
 from ..schemas import json_text
 from ..schemas.errors import Forbidden, InvalidArgument, brief
@@ -15,6 +16,7 @@ from ..schemas.tensor_codec import Tail, check_spans
 from .access import Permit
 from .call import Body
 from .encoding import check_reply_size, parse, wire_tensor
+from .failures import Elsewhere
 from .pipeline import Runner
 from .reply import Reply, binary_reply, json_reply
 from .repository.version import Version, read_selector
@@ -80,6 +82,8 @@ class NativeCodec:
         return fields
 
     async def runner(self) -> Runner:
+        if not self._service.crew.is_keeper and (self.is_tied or self._request.query.keep):
+            raise Elsewhere
         if self.source == "model":
             version = self._service.models.find(self.name, read_selector(self._version))
             if self._permit < Permit.FULL:
@@ -88,6 +92,11 @@ class NativeCodec:
         if self.source == "context":
             return self._service.contexts.find(self.name)
         return await self.fresh_instance()
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether the request names something in one process's memory."""
+        return self.source == "context" or refers_to_tensors(self._request)
 
     async def fresh_instance(self) -> Instance:
         """Of an inline or a registered graph."""

@@ -19,9 +19,12 @@ from ..executor.engine import Engine
 from ..schemas import json_text
 from ..schemas.errors import InvalidArgument, error_body
 from .app import create_app
+from .call import LINE, Line
 from .core import Service
+from .listening import listen, url_of
 from .logs import set_up_logging
 from .settings import Settings, spelled
+from .workers.crew import Crew
 
 logger = logging.getLogger("flowlane")
 
@@ -30,6 +33,27 @@ _KEEP_ALIVE_SECONDS = 75
 
 
 class _Protocol(HttpToolsProtocol):
+    """Keeps each request's Line up to date."""
+
+    _line: Line | None = None
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._line = self.scope[LINE] = Line()  # type: ignore[literal-required]
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        assert self._line is not None
+        self._line.is_whole = True
+        # A socket that isn't being read gives no sign when it closes.
+        if not self.pipeline:
+            self.flow.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self._line is not None:
+            self._line.lose()
+
     def send_400_response(self, msg: str) -> None:
         """For what isn't HTTP at all, and so never reaches the app."""
         body = json_text.dumps(error_body(InvalidArgument("the request is not valid HTTP")))
@@ -38,19 +62,12 @@ class _Protocol(HttpToolsProtocol):
         self.transport.close()
 
 
-class Server(uvicorn.Server):
-    """Listens from the moment it is made. `run` answers until `should_exit` is set."""
+class BaseServer(uvicorn.Server):
+    """`run` answers until `should_exit` is set. A subclass says where connections come from."""
 
-    def __init__(self, settings: Settings, engine: Engine | None = None) -> None:
+    def __init__(self, settings: Settings, engine: Engine | None, crew: Crew | None) -> None:
         tls = _tls_options(settings)
-        self.service = Service(settings, engine)
-        try:
-            self._socket = _listen(settings)
-        except InvalidArgument:
-            self.service.folder.close()
-            raise
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        self.url = f"{'https' if tls else 'http'}://{host}:{self._socket.getsockname()[1]}"
+        self.service = Service(settings, engine, crew)
         config = uvicorn.Config(
             create_app(self.service),
             loop="uvloop",
@@ -67,6 +84,40 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """The port stays open while work drains, so that the probes can say so."""
+        logger.info("draining", extra={"fields": {"requests": self.service.admission.requests}})
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + self.service.settings.max_drain_seconds
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.service.drain(), deadline - loop.time())
+        # What is left of the time goes to replies that are still being sent.
+        overdue = loop.call_at(deadline, self._drop_connections)
+        self.config.timeout_graceful_shutdown = int(max(deadline - loop.time(), 0)) + 2
+        self._stop_listening()
+        await super().shutdown(sockets)
+        overdue.cancel()
+
+    def _stop_listening(self) -> None:
+        """Besides the sockets that uvicorn has."""
+
+    def _drop_connections(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
+
+class Server(BaseServer):
+    """Listens from the moment it is made."""
+
+    def __init__(self, settings: Settings, engine: Engine | None = None) -> None:
+        super().__init__(settings, engine, None)
+        try:
+            self._socket = listen(settings)
+        except InvalidArgument:
+            self.service.folder.close()
+            raise
+        self.url = url_of(settings, self._socket)
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup([self._socket])
         fields = {"url": self.url, "devices": list(map(str, self.service.engine.handlers))}
@@ -78,48 +129,25 @@ class Server(uvicorn.Server):
             os._exit(128 + sig)
         self.should_exit = self.service.admission.draining = True
 
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """The port stays open while work drains, so that the probes can say so."""
-        logger.info("draining", extra={"fields": {"requests": self.service.admission.requests}})
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + self.service.settings.max_drain_seconds
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self.service.drain(), deadline - loop.time())
-        # What is left of the time goes to replies that are still being sent.
-        overdue = loop.call_at(deadline, self._drop_connections)
-        self.config.timeout_graceful_shutdown = int(max(deadline - loop.time(), 0)) + 2
-        await super().shutdown(sockets)
-        overdue.cancel()
-
-    def _drop_connections(self) -> None:
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
-
 
 def serve(settings: Settings) -> None:
     """Make this process a server, until a signal stops it."""
     set_up_logging(settings)
-    server = Server(settings)
+    run_process(Server(settings))
+
+
+def run_process(server: BaseServer) -> None:
     # The loop takes the GIL back several times for a request, and waits this long for it each time.
     sys.setswitchinterval(0.001)
     gc.freeze()
+    # The requests of one batch are enough to set off a collection at the default, 700.
+    gc.set_threshold(20_000)
     server.run()
     logger.info("stopped")
     # Python waits for its threads at exit, and a kernel may be far from its next checkpoint.
     watchdog = threading.Timer(2, os._exit, [0])
     watchdog.daemon = True
     watchdog.start()
-
-
-def _listen(settings: Settings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    try:
-        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
-    except OSError as error:
-        why = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise InvalidArgument(
-            f"cannot listen on {settings.host}:{settings.port} (--host, --port): {why}"
-        ) from None
 
 
 def _tls_options(settings: Settings) -> dict[str, Any]:

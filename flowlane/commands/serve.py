@@ -1,6 +1,7 @@
 """`flowlane serve`. Its flags are the fields of Settings."""
 
 import inspect
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -22,10 +23,15 @@ def serve(**flags: Any) -> None:
     Every flag is also a variable: --max-nodes is FLOWLANE_MAX_NODES. A size may be written 64MiB.
     """
     settings = read_settings(**{name: value for name, value in flags.items() if value})
-    load_plugins(settings.plugin)
-    from ..service.server import serve
+    if settings.workers > 1:
+        from ..service.workers.supervisor import supervise
 
-    serve(settings)
+        supervise(settings, partial(load_plugins, settings.plugin))
+    else:
+        load_plugins(settings.plugin)
+        from ..service.server import serve
+
+        serve(settings)
 
 
 def _flag(name: str, field: FieldInfo) -> inspect.Parameter:

@@ -13,6 +13,7 @@ from ...executor.engine import Engine
 from ...executor.independence import Verdict, prove_independent
 from ...executor.planner import Planner
 from ...executor.wiring import Defaults
+from ...executor.writes import may_write
 from ...importers.files import read_model
 from ...importers.folders import file_inside
 from ...schemas.errors import Error
@@ -33,6 +34,8 @@ class Loaded(NamedTuple):
     verdict: Verdict | None
     """On batching, if the inputs' shapes could be guessed."""
     class_labels: Mapping[str, list[str]]
+    writes: bool
+    """Whether its runs are expected to change its state."""
 
 
 def load(path: Path, model_folder: Path, config: Config, engine: Engine) -> Loaded:
@@ -54,7 +57,17 @@ def load(path: Path, model_folder: Path, config: Config, engine: Engine) -> Load
         if declared.label_file
     }
     verdict = None if problem else _warm(planner, interfaces[None], config)
-    return Loaded(planner, file, interfaces, verdict, labels)
+    return Loaded(planner, file, interfaces, verdict, labels, _writes(planner, interfaces))
+
+
+def _writes(planner: Planner, interfaces: Mapping[str | None, Interface]) -> bool:
+    """A model with signatures is judged by those, since most also have ops that restore them."""
+    model = planner.model
+    if not model.signatures:
+        nodes = tuple(name for name in model.graph.nodes if name not in model.initializers)
+        return may_write(replace(model.graph, outputs=(), targets=nodes))
+    usable = {name: each for name, each in interfaces.items() if not each.problem}
+    return any(may_write(planner.wiring(Query(n), each.inputs).graph) for n, each in usable.items())
 
 
 def _lines(file: Path) -> list[str]:

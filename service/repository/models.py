@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from ...executor.engine import Engine
 from ...importers.folders import path_inside
 from ...schemas.errors import Error, InvalidArgument, NotFound, Unavailable, brief, suggestion
+from ..failures import Elsewhere
 from ..metrics import Metrics
 from ..settings import Settings, spelled
 from .config import Config
@@ -27,8 +28,10 @@ T = TypeVar("T")
 
 
 class Repository:
-    def __init__(self, settings: Settings, engine: Engine, metrics: Metrics) -> None:
-        self.settings, self.engine = settings, engine
+    def __init__(
+        self, settings: Settings, engine: Engine, metrics: Metrics, is_keeper: bool
+    ) -> None:
+        self.settings, self.engine, self._is_keeper = settings, engine, is_keeper
         self._root = settings.models and settings.models.absolute()
         self._sources: dict[str, Source] = {}
         self._notes: list[str] = []
@@ -61,7 +64,10 @@ class Repository:
         model = self.model(name)
         if not (model.serving or model.failure or self.started.is_set()):
             raise Unavailable(f"model '{name}' is not ready: it is being loaded")
-        return model.find(selector)
+        version = model.find(selector)
+        if not self._is_keeper and version.loaded.writes:
+            raise Elsewhere
+        return version
 
     @property
     def not_ready_because(self) -> str | None:

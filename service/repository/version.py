@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 DEFAULT_SIGNATURE = "serving_default"
 # Requests choose their numbers of rows, and the statistics keep a line for each.
 _MOST_COUNTED_ROWS = 4096
+_COPIED = (
+    "this run would write to the model, but none of its signatures does, so each of the --workers "
+    "has its own copy and they would disagree; use a context, or one worker"
+)
 
 
 class Version:
@@ -37,9 +41,14 @@ class Version:
         self.name, self.number, self.made_of, self.config = name, number, made_of, made_of[1]
         self.loaded, self.planner = loaded, loaded.planner
         self.statistics, self.in_progress = Statistics(), 0
+        self.decoded: dict[bytes, Any] = {}
+        """What codecs remember of requests to it."""
         most = self.config.max_batch_size
         most = repository.settings.max_batch_size if most is None else most
-        self._batcher = Batcher(Instance(self.planner), most, self._count_run)
+        copied = repository.settings.workers > 1 and not loaded.writes
+        self._batcher = Batcher(
+            Instance(self.planner, _COPIED if copied else None), most, self._count_run
+        )
         self._batcher.verdict = loaded.verdict
         self._batch_sizes = repository.batch_sizes[name,]
         self._outcomes = repository.outcomes

@@ -23,6 +23,7 @@ async def open_context(call: Current) -> Reply:
 
     It is a private instance of a graph, in memory. Run it with `"context": ID`.
     """
+    call.service.crew.require_keeper()
     service, codec = call.service, NativeCodec(call.service, call.permit)
     with service.admission:
         body = await call.body()
@@ -34,5 +35,6 @@ async def open_context(call: Current) -> Reply:
 @routes.add("DELETE", "/v1/contexts/{id}", status=204)
 async def close_context(call: Current, id: str) -> Reply:
     """Close a context."""
+    call.service.crew.require_keeper()
     call.service.contexts.close(id)
     return Reply(status=204)

@@ -56,7 +56,7 @@ async def server_metadata(call: Current) -> Reply:
 async def all_statistics(call: Current) -> Reply:
     """Show what every model has done."""
     models = sorted(call.service.models.models.items())
-    return _statistics(version for _, model in models for version in model.serving.values())
+    return await _statistics(call, (v for _, model in models for v in model.serving.values()))
 
 
 @per_version(routes, "GET", "/v2/models/{name}/stats")
@@ -64,13 +64,15 @@ async def statistics(call: Call, name: str, selector: int | str | None) -> Reply
     """Show what a model has done."""
     models = call.service.models
     chosen = models.find(name, selector)
-    return _statistics(models.model(name).serving.values() if selector is None else [chosen])
+    versions = models.model(name).serving.values() if selector is None else [chosen]
+    return await _statistics(call, versions)
 
 
-def _statistics(versions: Iterable[Version]) -> Reply:
+async def _statistics(call: Call, versions: Iterable[Version]) -> Reply:
     entries = [
-        {"name": version.name, "version": str(version.number), **version.statistics.as_json()}
-        for version in sorted(versions, key=lambda version: (version.name, version.number))
+        {"name": name, "version": str(number), **counts}
+        for name, number in sorted((version.name, version.number) for version in versions)
+        if (counts := await call.service.crew.statistics(name, number))
     ]
     return json_reply({"model_stats": entries})
 
@@ -118,14 +120,14 @@ async def load(call: Current, name: str) -> Reply:
     with service.admission:
         body = await call.body()
         config, files = await service.compute(lambda: _overrides(body, name, service.limits))
-        await asyncio.shield(service.models.start(service.models.load(name, config, files)))
+        await asyncio.shield(service.models.start(service.crew.load(name, config, files)))
     return json_reply({})
 
 
 @routes.add("POST", "/v2/repository/models/{name}/unload")
 async def unload(call: Current, name: str) -> Reply:
     """Stop serving a model, until it is loaded again. Its requests in progress finish."""
-    await call.service.models.unload(name)
+    await call.service.crew.unload(name)
     return json_reply({})
 
 

@@ -57,7 +57,7 @@ async def ready(call: Current) -> Reply:
 @routes.add("GET", "/metrics", needs=Permit.INFER)
 async def metrics(call: Current) -> Reply:
     """Metrics, in Prometheus's text format."""
-    return Reply([call.service.metrics.text()], media_type=CONTENT_TYPE_LATEST.encode())
+    return Reply([await call.service.crew.metrics()], media_type=CONTENT_TYPE_LATEST.encode())
 
 
 @routes.add("GET", "/openapi.json", needs=Permit.OPEN, tag=None)

@@ -37,6 +37,7 @@ async def put_tensor(call: Current) -> Reply:
 
     Feed it to runs as `{"handle": HANDLE}`. It expires when it has not been used for a while.
     """
+    call.service.crew.require_keeper()
     service = call.service
     with service.admission:
         body = await call.body()
@@ -46,6 +47,7 @@ async def put_tensor(call: Current) -> Reply:
 @routes.add("GET", "/v1/tensors/{handle}", reply=Tensor)
 async def read_tensor(call: Current, handle: str, encoding: Encoding = "json") -> Reply:
     """Read a kept tensor."""
+    call.service.crew.require_keeper()
     service = call.service
 
     def read() -> Reply:
@@ -61,6 +63,7 @@ async def read_tensor(call: Current, handle: str, encoding: Encoding = "json") -
 @routes.add("DELETE", "/v1/tensors/{handle}", status=204)
 async def free_tensor(call: Current, handle: str) -> Reply:
     """Free a kept tensor."""
+    call.service.crew.require_keeper()
     call.service.engine.tensors.remove(handle)
     return Reply(status=204)
 

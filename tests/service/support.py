@@ -67,6 +67,15 @@ def eventually(condition):
     return outcome
 
 
+def make_certificate(folder):
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1"
+    command += " -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    files = ["-keyout", key, "-out", certificate]
+    subprocess.run([*command.split(), *files], check=True, capture_output=True)
+    return key, certificate
+
+
 class Http(httpx.Client):
     def __init__(self, url, verify=False, **options):
         super().__init__(base_url=url, trust_env=False, timeout=PATIENCE, verify=verify, **options)

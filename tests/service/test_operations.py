@@ -3,7 +3,6 @@ import json
 import os
 import shutil
 import ssl
-import subprocess
 
 import httpx
 import pytest
@@ -20,6 +19,7 @@ from tests.service.support import (
     Http,
     echo,
     eventually,
+    make_certificate,
     node,
     ok,
     refused,
@@ -107,11 +107,7 @@ def test_a_port_in_use(http, tmp_path):
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
 def test_tls_with_client_certificates(tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1"
-    command += " -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    files = ["-keyout", key, "-out", certificate]
-    subprocess.run([*command.split(), *files], check=True, capture_output=True)
+    key, certificate = make_certificate(tmp_path)
     with pytest.raises(flowlane.Error, match="PEM"):
         Server(read_settings(ssl_certfile=key, data_dir=tmp_path, port=0))
 

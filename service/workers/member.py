@@ -1,0 +1,124 @@
+"""A worker's side of the crew: what it asks of the others, and what it does for them."""
+
+import asyncio
+from collections.abc import Mapping, MutableMapping
+from contextlib import suppress
+from typing import Any
+
+from prometheus_client.core import Metric
+from starlette.types import ASGIApp, Scope
+
+from ...schemas.errors import Unavailable
+from ..call import Body, Call
+from ..core import Service
+from ..reply import Reply
+from ..repository.config import Config
+from .calls import Gone, ask
+from .channel import Channel, Notice
+from .crew import KEEPER, Crew
+
+_SCOPE = ("type", "http_version", "method", "scheme", "path", "query_string", "client", "server")
+# The worker that has the connection sees to these, in both directions.
+_OWN_HEADERS = frozenset(
+    b"accept-encoding connection content-encoding content-length expect origin transfer-encoding "
+    b"x-request-id".split()
+)
+
+
+class Member(Crew):
+    channel: Channel
+
+    def __init__(self, number: int) -> None:
+        self.number, self.is_keeper = number, number == KEEPER
+        self.not_ready_because = "the workers are starting"
+        self._ready = asyncio.Event()
+
+    def become_ready(self) -> None:
+        self.not_ready_because = None
+        self._ready.set()
+
+    async def started(self) -> None:
+        await self._ready.wait()
+
+    async def drained(self) -> None:
+        with suppress(Gone):
+            await ask(self.channel, "drained", self.number)
+
+    async def forward(self, call: Call) -> Reply:
+        with self.service.admission:
+            body = call.received or await call.body()
+            headers = _passed_on(call.headers.items())
+            headers += [(b"x-request-id", call.id), (b"content-length", b"%d" % len(body.data))]
+            scope = {key: call.scope[key] for key in _SCOPE} | {"headers": headers}
+            status, headers, parts = await call.attended(self._ask_keeper("respond", scope, body))
+        reply = Reply(parts, status)
+        reply.raw_headers = _passed_on(headers)
+        return reply
+
+    async def keeper_process(self) -> str | None:
+        with suppress(Unavailable):
+            return str(await self._ask_keeper("process"))
+        return None
+
+    async def _ask_keeper(self, method: str, *arguments: Any) -> Any:
+        try:
+            return await ask(self.channel, method, *arguments, way=Notice.CALL_KEEPER)
+        except Gone:
+            raise Unavailable(
+                "the worker that holds contexts, kept tensors and written variables has stopped, "
+                "and they with it"
+            ) from None
+
+    def job_queued(self) -> None:
+        self.channel.send(Notice.JOB_QUEUED)
+
+    def job_ended(self, job_id: str) -> None:
+        self.channel.send(Notice.JOB_ENDED, job_id)
+
+    async def forget_graph(self, graph_id: str) -> None:
+        await ask(self.channel, "forget_graph", graph_id)
+
+    async def load(self, name: str, config: Config | None, files: Mapping[str, bytes]) -> None:
+        await ask(self.channel, "load", name, config, files)
+
+    async def unload(self, name: str) -> None:
+        await ask(self.channel, "unload", name)
+
+    async def metrics(self) -> bytes:
+        return bytes(await ask(self.channel, "metrics"))
+
+    async def statistics(self, name: str, number: int) -> dict[str, Any] | None:
+        found: dict[str, Any] | None = await ask(self.channel, "statistics", name, number)
+        return found
+
+
+class Duties(Crew):
+    """What other processes may call. Those that it inherits concern this worker alone."""
+
+    def __init__(self, service: Service, app: ASGIApp) -> None:
+        self.service, self._app = service, app
+
+    async def process(self) -> str:
+        return self.service.folder.process
+
+    async def families(self) -> list[Metric]:
+        return self.service.metrics.families()
+
+    async def unloaded(self) -> list[str]:
+        return [name for name, model in self.service.models.models.items() if model.unloaded]
+
+    async def respond(self, scope: Scope, body: Body) -> tuple[int, Any, list[bytes]]:
+        sent: list[MutableMapping[str, Any]] = []
+
+        async def receive() -> dict[str, Any]:
+            return {"type": "http.request", "body": body.data}
+
+        async def send(message: MutableMapping[str, Any]) -> None:
+            sent.append(message)
+
+        await self._app(scope, receive, send)
+        return sent[0]["status"], sent[0]["headers"], [message["body"] for message in sent[1:]]
+
+
+def _passed_on(headers: Any) -> list[tuple[bytes, bytes]]:
+    return [(name, value) for name, value in headers if name not in _OWN_HEADERS]

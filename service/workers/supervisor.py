@@ -1,0 +1,168 @@
+"""The first process of `--workers N`. It keeps the workers alive, and deals out connections."""
+
+import asyncio
+import itertools
+import logging
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from ...schemas.errors import Unavailable
+from ..listening import listen, url_of
+from ..logs import set_up_logging
+from ..settings import Settings
+from .calls import answer
+from .channel import Notice
+from .child import Child, Stage
+from .crew import KEEPER
+from .hub import Hub
+
+logger = logging.getLogger("flowlane")
+
+_LONGEST_PAUSE_SECONDS = 30
+# What a worker has beyond --max-drain-seconds, to hand its jobs back and exit.
+_GRACE_SECONDS = 10
+# A worker that dies takes with it what it has counted since it was last asked.
+_COUNT_SECONDS = 5
+
+
+def supervise(settings: Settings, prepare: Callable[[], None]) -> None:
+    """Until a signal stops it. Each worker first calls `prepare`, which must pickle."""
+    set_up_logging(settings)
+    with listen(settings) as port:
+        port.setblocking(False)
+        asyncio.run(_Supervisor(settings, prepare, port).run())
+    logger.info("stopped")
+
+
+class _Supervisor:
+    def __init__(
+        self, settings: Settings, prepare: Callable[[], None], port: socket.socket
+    ) -> None:
+        self._settings, self._prepare, self._port = settings, prepare, port
+        self._hub = Hub()
+        self._listening = asyncio.Event()
+        self._second_signal: int | None = None
+
+    async def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
+        self._hub.start(self._deal())
+        self._hub.start(self._count())
+        try:
+            await asyncio.gather(*map(self._keep_alive, range(self._settings.workers)))
+        finally:
+            self._signal_all(signal.SIGKILL)
+        if self._hub.failure:
+            raise self._hub.failure
+        if self._second_signal:
+            raise SystemExit(128 + self._second_signal)
+
+    def _on_signal(self, number: int) -> None:
+        if self._hub.stopping.is_set():
+            self._second_signal = number
+            self._signal_all(signal.SIGKILL)
+        self._stop()
+
+    def _stop(self) -> None:
+        self._hub.stopping.set()
+        self._signal_all(signal.SIGTERM)
+        seconds = self._settings.max_drain_seconds + _GRACE_SECONDS
+        asyncio.get_running_loop().call_later(seconds, self._signal_all, signal.SIGKILL)
+
+    def _signal_all(self, number: int) -> None:
+        for child in self._hub.children.values():
+            child.signal(number)
+
+    async def _keep_alive(self, number: int) -> None:
+        hub, pause = self._hub, 0.0
+        while not hub.stopping.is_set():
+            child = hub.children[number] = Child(number, self._hear)
+            try:
+                await child.start(self._settings, self._prepare)
+                if hub.stopping.is_set():
+                    child.signal(signal.SIGTERM)
+                ending = _ending(await child.wait())
+            except OSError as error:
+                child.channel.close()
+                ending = f"could not be started: {error.strerror}"
+            if hub.stopping.is_set():
+                return
+            if not hub.started.is_set():
+                hub.failure = hub.failure or Unavailable(f"at the start, worker {number} {ending}")
+                self._stop()
+                return
+            hub.bury(child)
+            pause = 0 if child.was_ready else min(2 * pause + 1, _LONGEST_PAUSE_SECONDS)
+            fields = {"worker": number, "reason": f"it {ending}", "pause_seconds": pause}
+            logger.error("replacing a worker", extra={"fields": fields})
+            with suppress(TimeoutError):
+                await asyncio.wait_for(hub.stopping.wait(), pause)
+
+    def _hear(self, child: Child, notice: Notice, text: str, carried: socket.socket | None) -> None:
+        hub = self._hub
+        match notice:
+            case Notice.CALL if carried:
+                hub.start(answer(carried, hub))
+            case Notice.CALL_KEEPER if carried:
+                keeper = hub.children.get(KEEPER)
+                if keeper and keeper.answers:
+                    keeper.channel.send(Notice.CALL, carried=carried)
+                else:
+                    carried.close()
+            case Notice.JOB_QUEUED | Notice.JOB_ENDED:
+                for other in hub.at(Stage.READY, Stage.LEAVING):
+                    if other is not child:
+                        other.channel.send(notice, text)
+            case Notice.LOADING | Notice.LOADED | Notice.LEAVING:
+                child.stage = max(child.stage, Stage[notice.name])
+                self._advance(child)
+
+    def _advance(self, child: Child) -> None:
+        hub, count = self._hub, self._settings.workers
+        if hub.started.is_set():
+            if child.stage is Stage.LOADED:
+                hub.start(hub.catch_up(child))
+            return
+        if len(hub.at(Stage.LOADING, Stage.LOADED)) == count and not self._listening.is_set():
+            self._listening.set()
+            url = url_of(self._settings, self._port)
+            fields = {"url": url, "workers": count, "docs": f"{url}/docs"}
+            logger.info("listening", extra={"fields": fields})
+        # Together, so that one worker's answer to a probe holds for all.
+        if len(loaded := hub.at(Stage.LOADED)) == count:
+            hub.started.set()
+            for each in loaded:
+                hub.make_ready(each)
+
+    async def _deal(self) -> None:
+        await self._listening.wait()
+        for turn in itertools.count():
+            try:
+                connection, _ = await asyncio.get_running_loop().sock_accept(self._port)
+            except OSError as error:
+                logger.warning("cannot accept a connection: %s", error.strerror)
+                await asyncio.sleep(0.1)
+                continue
+            while not (takers := self._takers()):
+                await asyncio.sleep(0.005)
+            takers[turn % len(takers)].channel.send(Notice.CONNECTION, carried=connection)
+            await asyncio.sleep(0)
+
+    def _takers(self) -> list[Child]:
+        """Those that aren't ready will do if there are no others, to tell the probes so."""
+        at = self._hub.at
+        fit = at(Stage.READY) or at(Stage.LOADING, Stage.LOADED) or at(Stage.LEAVING)
+        return [child for child in fit if not child.channel.is_congested]
+
+    async def _count(self) -> None:
+        while True:
+            await asyncio.sleep(_COUNT_SECONDS)
+            await self._hub.count()
+
+
+def _ending(status: int) -> str:
+    if status < 0:
+        return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
