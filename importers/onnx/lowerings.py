@@ -53,7 +53,7 @@ LOWERINGS: dict[str, Entry] = {}
 def lowers(
     *ops: str, outline: Outline = any_shape, attributes_of: Sequence[Callable[..., Any]] = ()
 ) -> Callable[[F], F]:
-    """A lowering that hands its `**attrs` on names the functions that read them in `attributes_of`."""
+    """`attributes_of` lists the functions to which the lowering hands its `**attrs`."""
 
     def decorate(function: F) -> F:
         parameters = list(inspect.signature(function).parameters.values())[1:]
