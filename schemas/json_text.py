@@ -14,6 +14,7 @@ from .long_json import DEPTH_STEP, Reader, give_way
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _LONG_BYTES = 1 << 20
+_FEW = 10
 
 
 class Written:
@@ -95,7 +96,18 @@ def written_list(items: Any, convert: Callable[[Any], Any] = list, step: int = 2
     return Written([*parts, b"]"])
 
 
+def _has_few(data: bytes, mark: bytes) -> bool:
+    """Finding one byte is many times faster than counting it."""
+    at = -1
+    for _ in range(_FEW):
+        if (at := data.find(mark, at + 1)) < 0:
+            return True
+    return False
+
+
 def _check_depth(data: bytes, limits: Limits) -> None:
+    if limits.max_json_depth >= 2 * _FEW and _has_few(data, b"[") and _has_few(data, b"{"):
+        return
     if b"\\" in data:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     structure = data.translate(None, _NOT_STRUCTURE)

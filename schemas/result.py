@@ -1,6 +1,6 @@
 """What a run returns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, ValuesView
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,9 @@ class Result(Mapping[str, Any]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._outputs)
+
+    def values(self) -> ValuesView[Any]:
+        return self._outputs.values()
 
     def __len__(self) -> int:
         return len(self._outputs)

@@ -9,7 +9,7 @@ plan of its own. Used only on the event loop.
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -166,7 +166,7 @@ class Batcher:
 
     async def _serve(self, group: _Group, members: list[_Member]) -> None:
         """Those that it doesn't answer will run alone, and so get their own errors."""
-        first, count = members[0], len(members)
+        first, count = members[0], 1 << (len(members) - 1).bit_length()
         if group.most < 2:
             return
         run = self._engine.new_run()
@@ -176,11 +176,12 @@ class Batcher:
         try:
             if count == 1:
                 result = await self._alone(first.request, run, True, group.rows)
-                _answer(members, [result])
+                _answer(members, result, [[array] for array in result.values()])
             elif count in group.axes or await self._prove(group, first.request, count, run):
-                result = await self._instance.run_async(_join(members), run, True)
-                self._on_run(count, count * group.rows, result)
-                _answer(members, _split(result, group.axes[count], count))
+                result = await self._instance.run_async(_join(members, count), run, True)
+                self._on_run(len(members), len(members) * group.rows, result)
+                cuts = zip(result.values(), group.axes[count])
+                _answer(members, result, [_pieces(array, axis, count) for array, axis in cuts])
         except Exception as failure:
             if count == 1 and not first.outcome.done():
                 first.outcome.set_exception(failure)
@@ -207,11 +208,12 @@ class Batcher:
 
 
 def _take(group: _Group) -> list[_Member]:
-    """The next batch, without those that have gone away."""
+    """The next batch, without those that have gone away. It may be an eighth short of its size."""
     group.waiting = waiting = deque(m for m in group.waiting if not m.outcome.done())
     count = len(waiting)
     if count and group.most >= 2:
-        count = 1 << min(count, group.most).bit_length() - 1
+        size = 1 << min(count + count // 7, group.most).bit_length() - 1
+        count = min(count, size)
     return [waiting.popleft() for _ in range(count)]
 
 
@@ -224,20 +226,14 @@ def _stop_if_abandoned(run: Run, members: Sequence[_Member]) -> None:
         member.outcome.add_done_callback(check)
 
 
-def _join(members: Sequence[_Member]) -> Request:
-    first = members[0].request
+def _join(members: list[_Member], count: int) -> Request:
+    """Copies of the first make up the number."""
+    first, members = members[0].request, members + members[:1] * (count - len(members))
     inputs = {
         name: np.concatenate([member.request.inputs[name] for member in members]) if x.shape else x
         for name, x in first.inputs.items()
     }
     return Request(inputs, first.query)
-
-
-def _split(result: Result, axes: Sequence[int | None], count: int) -> Iterable[Result]:
-    columns = [_pieces(result[name], axis, count) for name, axis in zip(result, axes)]
-    for member in range(count):
-        outputs = {name: column[member] for name, column in zip(result, columns)}
-        yield Result(outputs, {}, result.fallbacks, result.tier, result.timing_ms, None)
 
 
 def _pieces(array: NDArray, axis: int | None, count: int) -> Any:
@@ -248,14 +244,16 @@ def _pieces(array: NDArray, axis: int | None, count: int) -> Any:
     return np.moveaxis(apart, axis, 0) if axis else apart
 
 
-def _answer(members: Sequence[_Member], results: Iterable[Result]) -> None:
-    now = perf_counter()
-    for member, result in zip(members, results):
-        plan, run = result.timing_ms["plan"], result.timing_ms["run"]
-        queue = max((now - member.run.started) * 1e3 - plan - run, 0.0)
-        result.timing_ms = {"queue": queue, "plan": plan, "run": run}
+def _answer(members: Sequence[_Member], result: Result, columns: Sequence[Any]) -> None:
+    """A column has an output's value for each member."""
+    names, plan, run = list(result), result.timing_ms["plan"], result.timing_ms["run"]
+    began = perf_counter() - (plan + run) / 1e3
+    for member, *values in zip(members, *columns):
         if not member.outcome.done():
-            member.outcome.set_result(result)
+            timing = {"queue": (began - member.run.started) * 1e3, "plan": plan, "run": run}
+            outputs = dict(zip(names, values))
+            own = Result(outputs, {}, result.fallbacks, result.tier, timing, None)
+            member.outcome.set_result(own)
 
 
 def _release(members: Sequence[_Member]) -> None:

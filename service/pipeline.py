@@ -81,7 +81,7 @@ async def finish(service: "Service", codec: Codec, result: Result) -> Reply:
 
 def _is_light(result: Result) -> bool:
     elements = 50 * len(result.trace or ())
-    for array in (*map(result.__getitem__, result), *result.gradients.values()):
+    for array in (*result.values(), *result.gradients.values()):
         if isinstance(array, KeptTensor):
             continue
         elements += 100 + array.size

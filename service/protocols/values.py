@@ -9,6 +9,7 @@ import numpy as np
 from orjson import Fragment
 
 from ...schemas import json_text
+from ...schemas.dtypes import FLOAT32
 from ...schemas.errors import Error
 from ...schemas.limits import Limits
 from ...schemas.shapes import NDArray
@@ -47,13 +48,22 @@ def cells(array: NDArray) -> int:
 def nested(array: NDArray, as_base64: bool = False) -> Any:
     """Like `plain`, in steps that never hold the GIL for long."""
     if cells(array) <= _ELEMENTS_AT_ONCE:
-        return plain(array, as_base64)
+        return _as_it_is(array) or plain(array, as_base64)
     return rows(
         len(array),
         cells(array),
         lambda span: plain(array[span], as_base64),
         lambda row: nested(array[row], as_base64),
     )
+
+
+def _as_it_is(array: NDArray) -> Fragment | None:
+    """For the usual floats, writing them is quicker than looking for those that need care."""
+    if array.dtype != FLOAT32 or not (array.ndim and array.flags.c_contiguous):
+        return None
+    text = json_text.dumps(array)
+    # orjson has null for NaN and infinities. `encode_tensor` widens one float near 1e-26.
+    return None if b"null" in text or b"e-26" in text else Fragment(text)
 
 
 def rows(count: int, size: int, some: Callable[[slice], Any], one: Callable[[int], Any]) -> Any:

@@ -59,8 +59,13 @@ def floats(*rows):
 
 
 def test_the_first_runs_at_once_and_the_rest_in_powers_of_two(engine):
+    answers, sizes = together(engine, adding(1), floats(*[[n] for n in range(14)]))
+    assert answers == [[n + 1] for n in range(14)] and sizes == [1, 1, 4, 8]
+
+
+def test_a_batch_that_is_nearly_full_is_made_up(engine):
     answers, sizes = together(engine, adding(1), floats(*[[n] for n in range(15)]))
-    assert answers == [[n + 1] for n in range(15)] and sizes == [1, 2, 4, 8]
+    assert answers == [[n + 1] for n in range(15)] and sizes == [1, 14]
 
 
 def test_the_limit_counts_rows(engine):

@@ -92,6 +92,13 @@ def test_binary_and_json_may_be_mixed(http):
     assert [output["data"] for output in reply["outputs"]] == [[5]]
 
 
+def test_a_repeated_header_is_checked_against_each_body(http):
+    for values in ([1, 2], [3, 4]):
+        reply = infer(http, "matrix", binary(8, [1, 2]), tail=np.float32(values).tobytes())
+        assert ok(reply)["outputs"][0]["data"] == [value + 1 for value in values]
+    refused(infer(http, "matrix", binary(8, [1, 2]), tail=b"1" * 9), 400, "invalid_argument", "9")
+
+
 def test_a_body_without_json(http):
     def raw(model, content):
         headers = {"inference-header-content-length": "0"}
