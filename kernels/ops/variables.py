@@ -17,7 +17,6 @@ from ..definition import Array, ArrayModule
 from ..registry import OPS, composite, host_ops
 from ..rules import common_dtype, require
 from ..variable import Contents, Variable, as_variable, contents
-from .fills import zero
 
 HANDLE = "_Variable"
 op = host_ops("variables live there")
@@ -87,14 +86,6 @@ def _read_constant(g: Builder, handle: Sym, *, dtype: DType) -> Sym | None:
 )
 def read(xp: ArrayModule, handle: Any, *, dtype: DType) -> Array:
     return as_variable(handle).read(dtype)
-
-
-@op("_ReadIfSet", infer=lambda _, *, dtype, shape: Spec(dtype, shape), stateful=True, internal=True)
-def read_if_set(xp: ArrayModule, handle: Any, *, dtype: DType, shape: Shape) -> Array:
-    """For a branch that is taken only if the variable has a value."""
-    if as_variable(handle).value is None:
-        return np.broadcast_to(zero(dtype), [size or 0 for size in shape or ()])
-    return handle.read(dtype)
 
 
 @composite("ResourceGather", stateful=True)

@@ -52,7 +52,10 @@ def test_training_steps(name, resource, tmp_path):
 
 
 @pytest.mark.parametrize("resource", [False, True])
-def test_assignments_and_scatters(resource, tmp_path):
+def test_assignments_and_scatters(resource, tmp_path, request):
+    # With a functional If, TensorFlow's own `initialized_value` races with the initialiser.
+    v1.disable_control_flow_v2()
+    request.addfinalizer(v1.enable_control_flow_v2)
     with tf.Graph().as_default() as graph:
         table = v1.Variable(sample(4, 2), use_resource=resource)
         start = table.initial_value if resource else table.initialized_value()
