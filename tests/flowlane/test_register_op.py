@@ -1,10 +1,18 @@
 import itertools
+from unittest import mock
 
 import pytest
 
 import flowlane
+from flowlane.kernels.registry import OPS
 
 _serial = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def ops_are_forgotten():
+    with mock.patch.dict(OPS):
+        yield
 
 
 def same(x, **attrs):
