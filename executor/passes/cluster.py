@@ -20,6 +20,7 @@ from .prune import prune
 
 # Compile time and register pressure grow with a kernel; what fusing saves hardly does.
 _MOST_NODES = 64
+_MOST_PACKED_BYTES, _SMALL_WEIGHT_BYTES = 512 << 20, 256 << 10
 
 
 def cluster(graph: Graph, machine: Machine) -> Graph:
@@ -92,7 +93,18 @@ def _candidates(graph: Graph, machine: Machine) -> tuple[dict[str, Hashable], li
             keys[node.name] = node.name if alone else (device, key)
         elif model.takes_epilogue(node, inputs):
             anchors.append(node)
-    return keys, anchors
+    return keys, _within_memory(graph, machine, anchors)
+
+
+def _within_memory(graph: Graph, machine: Machine, anchors: list[Node]) -> list[Node]:
+    """A large model is not held twice: its large products are left to the array library."""
+    sizes = [
+        machine.devices[n.device or HOST].packed_bytes(n, graph.input_specs(n)) for n in anchors
+    ]
+    distinct = {node.inputs[-1]: size for node, size in zip(anchors, sizes)}
+    if sum(distinct.values()) <= _MOST_PACKED_BYTES:
+        return anchors
+    return [node for node, size in zip(anchors, sizes) if size < _SMALL_WEIGHT_BYTES]
 
 
 def _stages(

@@ -55,6 +55,10 @@ class DeviceModel:
         """Whether the node could have generated code, if its shapes were known."""
         return False
 
+    def packed_bytes(self, node: Node, inputs: Sequence[Spec]) -> int:
+        """Of the node's last input, if its generated kernel would keep a copy of that."""
+        return 0
+
     def takes_epilogue(self, node: Node, inputs: Sequence[Spec]) -> bool:
         """Whether the node's generated kernel can also run the cluster that reads its output."""
         return False

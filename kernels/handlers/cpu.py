@@ -15,6 +15,7 @@ from ..definition import Array
 from ..region import Region
 from .base import OpHandler
 
+_PRODUCTS = ("MatMul", "BatchMatMulV2", "Conv2D", "Conv3D")
 _SPELT_OUT_ONCE_SIZED = ("AddN", "BiasAdd", "Select", "BatchMatMul")
 
 
@@ -49,6 +50,10 @@ class CpuHandler(OpHandler):
         if has_vector_form(node, inputs) or lowering_for(node, inputs):
             return True
         return node.op in _SPELT_OUT_ONCE_SIZED and inputs[-1].dtype in PLAIN
+
+    def packed_bytes(self, node: Node, inputs: Sequence[Spec]) -> int:
+        packs = node.op in _PRODUCTS and inputs[-1].value is not None
+        return inputs[-1].least_bytes if packs else 0
 
     def takes_epilogue(self, node: Node, inputs: Sequence[Spec]) -> bool:
         from ..codegen.lowering import lowering_for

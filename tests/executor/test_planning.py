@@ -188,3 +188,15 @@ def test_each_product_of_a_sum_takes_its_own_addition():
     model = flowlane.load(g)
     assert sorted(c["size"] for c in model.plan(feeds)["clusters"]) == [2, 3, 3]
     assert_close(model.run(feeds, tier="tuned")["y"], model.run(feeds, tier="reference")["y"])
+
+
+def test_a_model_too_large_to_hold_twice_leaves_its_large_products_unpacked(monkeypatch):
+    g, feeds = flowlane.Graph(), {"x": sample(2, 300)}
+    g.placeholder("x", "float32") @ sample(300, 300) @ sample(300, 8)
+
+    def generated():
+        return sum(c["ops"]["MatMul"] for c in flowlane.load(g).plan(feeds)["clusters"])
+
+    assert generated() == 2
+    monkeypatch.setattr("flowlane.executor.passes.cluster._MOST_PACKED_BYTES", 300_000)
+    assert generated() == 1
