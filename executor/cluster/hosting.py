@@ -6,28 +6,25 @@ from dataclasses import replace
 from typing import Any
 
 from ...schemas.graph import Graph
-from ...schemas.requests import Tier
+from ...schemas.requests import Placing, Tier
 from ..engine import Engine
-from ..program import Program
+from ..ledger import Ledger
+from ..program import Program, Setting
 from ..run import Run
+from ..subgraph import Library
 from ..variant import Variant
 from .cargo import Parcel, Report
-
-
-class _PartProgram(Program):
-    """The server has run its passes already."""
-
-    def __init__(self, graph: Graph, engine: Engine) -> None:
-        self.engine, self.machine, self.annotations = engine, engine.machine, {}
-        self.inputs = [graph.nodes[name].outputs[0] for name in graph.inputs]
-        self.written = self.differentiated = self.simplified = graph
-        self.is_tuned = False
 
 
 def plan_part(graph: Graph, engine: Engine) -> Variant:
     """A node whose device is not here goes by cost."""
     unplaced = {n.name: n._replace(device=None) for n in graph if n.device not in engine.handlers}
-    program = _PartProgram(replace(graph, nodes={**graph.nodes, **unplaced}), engine)
+    graph = replace(graph, nodes={**graph.nodes, **unplaced})
+    # The server has run a program's passes already, so they are given nothing to do.
+    empty = Graph({})
+    program = Program(empty, (), Library(empty, Setting(engine, Placing(), Ledger())))
+    program.inputs = [graph.nodes[name].outputs[0] for name in graph.inputs]
+    program.written = program.differentiated = program.simplified = graph
     return Variant(program, program.inputs)
 
 
