@@ -54,7 +54,8 @@ def floor() -> str:
     matrix, block = np.ones((4096, 4096), np.float32), np.ones(1 << 26, np.float32)
     product, other = seconds(lambda: matrix @ matrix, 5), block.copy()
     copy = seconds(lambda: np.copyto(other, block), 5)
-    return f"BLAS {2 * 4096**3 / product / 1e9:.0f} GFLOP/s; one thread copies {block.nbytes / copy / 1e9:.0f} GB/s"
+    flops, rate = 2 * 4096**3 / product / 1e9, block.nbytes / copy / 1e9
+    return f"BLAS {flops:.0f} GFLOP/s; one thread copies {rate:.0f} GB/s"
 
 
 def dispatch() -> str:
@@ -128,11 +129,9 @@ def other_shapes() -> str:
     model = flowlane.load(MODELS / "minilm.onnx")
     first, cache = warm(128), Path(os.environ["FLOWLANE_CACHE_DIR"], "kernels")
     before = len(list(cache.iterdir()))
-    others = [warm(length) for length in range(2, 102)]
-    return (
-        f"MiniLM's first tuned plan {first:.2f} s; each of 100 more lengths "
-        f"{statistics.median(others) * 1e3:.0f} ms, with {len(list(cache.iterdir())) - before} more kernels in all"
-    )
+    each = statistics.median(warm(length) for length in range(2, 102))
+    more = len(list(cache.iterdir())) - before
+    return f"MiniLM takes {first:.2f} s; 100 more lengths {each:.2f} s each, and {more} kernels"
 
 
 # The second `resnet` finds the first one's kernels on disk.
