@@ -1,6 +1,7 @@
 """Offers one process's share of a load, in callbacks: a task for each request costs too much."""
 
 import asyncio
+import itertools
 import math
 import random
 import signal
@@ -15,7 +16,9 @@ from .load import Load
 from .records import Batch, Ending, Outcome
 from .workload import Sample, Workload
 
-_REPORT_SECONDS, _PROBE_SECONDS, _GRACE_SECONDS = 0.05, 0.005, 1.0
+_TICK_SECONDS, _PROBE_SECONDS, _GRACE_SECONDS = 0.025, 0.005, 1.0
+# Each report wakes the first process, which may take the core of a server on the same machine.
+_TICKS_A_REPORT = 16
 _SENDS_AT_ONCE = 64
 _STALE_SECONDS = 1.0
 _BY_STATUS = {
@@ -61,11 +64,14 @@ class Sender:
         self._out_of_connections = self._gave_up = False
         used, began = process_time(), monotonic()
         self._wake()
+        ticks = itertools.count(1)
         while (self._sending or self._flights) and monotonic() < self._stop_at:
-            await asyncio.sleep(_REPORT_SECONDS)
+            await asyncio.sleep(_TICK_SECONDS)
             self._expire()
-            self._report(self._batch)
-            self._batch = Batch()
+            if next(ticks) % _TICKS_A_REPORT == 0:
+                self._report(self._batch)
+                self._batch = Batch()
+        self._report(self._batch)
         unfinished = len(self._flights)
         for connection in list(self._flights):
             self._abandon(connection)

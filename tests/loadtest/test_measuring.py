@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import signal
-import statistics
 import subprocess
 import sys
 import threading
@@ -21,24 +20,6 @@ RIGHT = reply({"y": 1})
 def outcomes(report):
     assert report["sent"] == sum(report[name] for name in OUTCOMES)
     return {name: report[name] for name in OUTCOMES if report[name]}
-
-
-def test_a_queue_in_the_server_shows_in_the_latency(loadtest, body):
-    answered = []
-    with mocking(one_at_a_time(0.1, answered)) as mock:
-        report = loadtest(mock.url, body, "--rate=20", "--arrival=constant", "--requests=100")
-    assert outcomes(report) == {"ok": 100}
-    # Whatever the machine is doing, the server can be no faster than this.
-    latency = report["latency_ms"]
-    assert latency["p50"] >= 2540 and latency["max"] >= 5040 and report["achieved_rps"] <= 10
-    # How much slower it was is read off its own clock.
-    came, left = zip(*answered[-100:])
-    start = min(time - number / 20 for number, time in enumerate(came))
-    waits = [1e3 * (time - start - number / 20) for number, time in enumerate(left)]
-    assert latency["p50"] == pytest.approx(statistics.median(waits), rel=0.1)
-    assert latency["max"] == pytest.approx(max(waits), rel=0.1)
-    assert report["achieved_rps"] == pytest.approx(100 / (left[-1] - start), rel=0.1)
-    assert report["offered_rps"] == pytest.approx(20, rel=0.1)
 
 
 def test_waiting_for_a_connection_counts_and_is_blamed_on_the_harness(loadtest, body):

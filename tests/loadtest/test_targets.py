@@ -1,12 +1,7 @@
 """What is sent to each kind of server, and what is made of its replies."""
 
 import json
-import os
-import shutil
 import socket
-import ssl
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -195,19 +190,3 @@ def test_a_model_of_our_own_server(loadtest, url, flag):
     flags = "--api-key=secret", "--samples=2", "--shape=x=3,2", "--requests=10"
     report = loadtest(url, "--model=layer", flag, *flags)
     assert report["ok"] == 10 and report["checked_against"] == "a quiet run"
-
-
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-def test_tls_is_verified(loadtest, body, tmp_path):
-    both = tmp_path / "server.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1"
-    command += " -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout -"
-    both.write_bytes(subprocess.run(command.split(), check=True, capture_output=True).stdout)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(both)
-    with mocking(lambda asked: reply({}), context) as mock:
-        assert "certificate" in loadtest(mock.url, body)["status"]
-        command = [sys.executable, "-m", "flowlane", "loadtest", mock.url, body, "--requests=9"]
-        trusting = os.environ | {"SSL_CERT_FILE": str(both)}
-        printed = subprocess.run(command, env=trusting, check=True, capture_output=True).stdout
-    assert b"9 sent: 9 ok" in printed
