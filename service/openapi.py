@@ -53,8 +53,11 @@ def _operation(route: Route) -> dict[str, Any]:
     operation: dict[str, Any] = {}
     if route.body is not None:
         operation["requestBody"] = {"required": True, "content": _content(route.body)}
-    if route.reply is not None:
-        operation["responses"] = {str(route.status): {"content": _content(route.reply)}}
+    replies = {} if route.reply is None else _content(route.reply)
+    if route.media_type is not None:
+        replies[route.media_type] = {"schema": {"type": "string"}}
+    if replies:
+        operation["responses"] = {str(route.status): {"content": replies}}
     if route.needs > Permit.OPEN:
         operation["security"] = [{}, {"key": []}]
     return operation

@@ -20,6 +20,7 @@ from .reply import CALL, Reply
 
 Handler = Callable[..., Awaitable[Reply]]
 H = TypeVar("H", bound=Handler)
+BINARY = "application/octet-stream"
 
 
 async def _call_of(request: Request) -> Any:
@@ -43,6 +44,8 @@ class Route:
     body: type[BaseModel] | type[bytes] | None = None
     """Only describes the body in OpenAPI; the handler reads it from the Call."""
     reply: type[BaseModel] | None = None
+    media_type: str | None = None
+    """Of a reply that isn't JSON."""
     examples: dict[str, Any] | None = None
     """Bodies by title."""
 

@@ -9,7 +9,7 @@ from ...schemas.json_text import Written
 from .. import examples
 from ..api_models import JobReply, JobState, Listing, RunRequest
 from ..reply import Reply, binary_reply, json_reply
-from ..routing import Current, Routes
+from ..routing import BINARY, Current, Routes
 from .paging import After, Limit, paged
 
 routes = Routes("Jobs")
@@ -45,7 +45,7 @@ async def list_jobs(
     return await paged(partial(call.service.jobs.page, state), after, limit)
 
 
-@routes.add("GET", "/v1/jobs/{id}", reply=JobReply)
+@routes.add("GET", "/v1/jobs/{id}", reply=JobReply, media_type=BINARY)
 async def read_job(call: Current, id: str, wait: Wait = 0) -> Reply:
     """Read a job, with its result if it has one."""
     job, result = await call.attended(call.service.jobs.wait(id, min(wait, _LONGEST_WAIT)))

@@ -24,7 +24,7 @@ from ..repository.foreign import read_triton
 from ..repository.layout import ignoring
 from ..repository.text_proto import Message
 from ..repository.version import Version
-from ..routing import Current, Routes
+from ..routing import BINARY, Current, Routes
 from .versions import per_version
 
 logger = logging.getLogger("flowlane")
@@ -34,7 +34,14 @@ _EXTENSIONS = """binary_tensor_data classification model_configuration model_rep
     model_repository(unload_dependents) statistics""".split()
 
 
-@per_version(routes, "POST", "/v2/models/{name}/infer", body=InferRequest, reply=InferReply)
+@per_version(
+    routes,
+    "POST",
+    "/v2/models/{name}/infer",
+    body=InferRequest,
+    reply=InferReply,
+    media_type=BINARY,
+)
 async def infer(call: Call, name: str, selector: int | str | None) -> Reply:
     """Run a model.
 

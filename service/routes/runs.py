@@ -9,7 +9,7 @@ from ..api_models import PlanReply, RunReply, RunRequest
 from ..call import Body, Call
 from ..native import NativeCodec
 from ..reply import Reply, json_reply
-from ..routing import Current, Routes
+from ..routing import BINARY, Current, Routes
 
 routes = Routes("Runs")
 
@@ -21,6 +21,7 @@ routes = Routes("Runs")
     needs=Permit.INFER,
     body=RunRequest,
     reply=RunReply,
+    media_type=BINARY,
     examples=examples.RUNS,
 )
 async def run(call: Current) -> Reply:

@@ -54,7 +54,7 @@ async def ready(call: Current) -> Reply:
     return json_reply({"ready": True})
 
 
-@routes.add("GET", "/metrics", needs=Permit.INFER)
+@routes.add("GET", "/metrics", needs=Permit.INFER, media_type="text/plain")
 async def metrics(call: Current) -> Reply:
     """Metrics, in Prometheus's text format."""
     return Reply([await call.service.crew.metrics()], media_type=CONTENT_TYPE_LATEST.encode())

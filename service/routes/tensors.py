@@ -13,7 +13,7 @@ from ..api_models import Returned, Tensor, about
 from ..call import Body
 from ..encoding import check_reply_size, parse, wire_tensor
 from ..reply import Reply, binary_reply, json_reply
-from ..routing import Current, Routes
+from ..routing import BINARY, Current, Routes
 
 routes = Routes("Tensors")
 
@@ -44,7 +44,7 @@ async def put_tensor(call: Current) -> Reply:
         return json_reply(dict(await service.compute(lambda: _kept(service.engine, body))))
 
 
-@routes.add("GET", "/v1/tensors/{handle}", reply=Tensor)
+@routes.add("GET", "/v1/tensors/{handle}", reply=Tensor, media_type=BINARY)
 async def read_tensor(call: Current, handle: str, encoding: Encoding = "json") -> Reply:
     """Read a kept tensor."""
     call.service.crew.require_keeper()
