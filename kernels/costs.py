@@ -46,7 +46,8 @@ def flops(node: Node, inputs: Sequence[Spec]) -> float:
 def estimate(node: Node, inputs: Sequence[Spec], rates: Rates) -> float:
     if OPS[node.op].view:
         return _VIEW_US
-    traffic = min(sum([spec.least_bytes for spec in (*inputs, *node.outputs)]), _MOST_WORK)
-    return rates.launch + max(
-        flops(node, inputs) / rates.flops_per_us, traffic / rates.bytes_per_us
-    )
+    work = flops(node, inputs)
+    # An op reads no more elements than it works on: a gather leaves most of its table alone.
+    traffic = sum([min(x.least_size, work) * x.dtype.itemsize for x in inputs])
+    traffic += min(sum([y.least_bytes for y in node.outputs]), _MOST_WORK)
+    return rates.launch + max(work / rates.flops_per_us, traffic / rates.bytes_per_us)

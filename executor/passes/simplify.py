@@ -150,6 +150,10 @@ class _Sweep:
                 g, self._nodes, node, *[Sym(g, r, s) for r, s in zip(node.inputs, specs)]
             )
             results = None if equal is None else [equal]
+            if results:
+                # It may have taken over the work of the node before it.
+                bypassed = self._nodes[node.inputs[0].node].submitted[0]
+                self._stand_ins.setdefault(bypassed, node.submitted[0])
         if results is None:
             return False
         heaviest = self._heaviest(g.nodes) if node.cost else None
@@ -191,6 +195,11 @@ class _Sweep:
             name, stand_in = node.submitted[0], self._nodes[finishers[0]].submitted[0]
             if name != stand_in:
                 self._stand_ins[name] = stand_in
+        if len(finishers) > _MOST_INHERITED_CONTROLS:
+            # Else each control edge from the node would become as many.
+            gate = Node(fresh_name(node, "NoOp"), "NoOp", controls=finishers, device=node.device)
+            self._visit(gate._replace(origin=node.submitted))
+            self._finishers[node.name] = self._finishers.get(gate.name, (gate.name,))
 
 
 def _specialised(node: Node, inputs: Sequence[Spec]) -> Node:

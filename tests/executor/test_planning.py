@@ -89,6 +89,15 @@ def test_the_graph_is_cut_at_a_fed_tensor_before_it_is_checked():
     assert model.run({"a": ones(1)}, outputs=["y:0"])["y:0"].tolist() == [-1]
 
 
+def test_a_bare_value_fed_in_the_middle_takes_the_dtype_of_the_tensor_that_it_replaces():
+    nodes = X, node("h", "Relu", "x"), node("y", "Reciprocal", "h")
+    y = load(*nodes).run({"h": [[1, 4]]})["y"]
+    assert (y.dtype, y.tolist()) == (np.float32, [[1, 0.25]])
+    assert load(*nodes).run({"h": np.ones(1)})["y"].dtype == np.float64
+    plan = flowlane.load({"nodes": list(nodes)}, inputs=["h"]).plan()
+    assert plan["nodes"][-1]["dtypes"] == ["float32"]
+
+
 def test_the_default_outputs_are_the_graphs_ends():
     split = node("parts", "Unpack", "x", attrs={"num": 2, "axis": 1})
     result = load(split, node("y", "Neg", "x")).run(FEED)
@@ -165,7 +174,7 @@ def test_batch_norm_padding_and_relu_run_in_the_convolutions_kernel():
     model = flowlane.load(g, outputs=["y"])
     plan = model.plan(image)
     assert [c["ops"] for c in plan["clusters"]] == [{"Conv2D": 1, "Mul": 1, "AddV2": 1, "Relu": 1}]
-    assert rows(model, image)["norm"]["cluster"] == "cluster_0"
+    assert {rows(model, image)[name]["cluster"] for name in ("norm", padded)} == {"cluster_0"}
     assert_close(model.run(image, tier="tuned")["y"], model.run(image, tier="reference")["y"])
 
 
@@ -200,3 +209,9 @@ def test_a_model_too_large_to_hold_twice_leaves_its_large_products_unpacked(monk
     assert generated() == 2
     monkeypatch.setattr("flowlane.executor.passes.cluster._MOST_PACKED_BYTES", 300_000)
     assert generated() == 1
+
+
+def test_a_gather_costs_what_it_takes_and_not_its_table():
+    g = flowlane.Graph()
+    g.op("GatherV2", g.placeholder("table", "float32", [10**6, 100]), [7], 0, name="y")
+    assert rows(flowlane.load(g))["y"]["cost_us"] < 5
