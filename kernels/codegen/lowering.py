@@ -110,7 +110,7 @@ class _Tensors:
                 if part.step == 1 and part.shape and part.shape[-1] >= 8:
                     self._homes.setdefault(ref, part)
         elif node.op == "Transpose" and readers[node.inputs[0]] == 1:
-            order = as_ints(inputs[1].value)
+            order = [axis % len(inputs[0].dims) for axis in as_ints(inputs[1].value)]
             if order and order[-1] == len(order) - 1:
                 home = self.place(Ref(node.name)).transposed(*np.argsort(order))
                 self._homes[node.inputs[0]] = home
