@@ -10,6 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from typing import Any
 
 from ..kernels.context import current
@@ -116,7 +117,9 @@ class _Dispatch:
         slow = starting.expensive or starting.duty == "send"
         if slow and self._ready and not self._called and self._pool is not None:
             self._called += 1
-            self._pool.submit(self._help)
+            # A pool takes no work once the main thread has ended, but other threads may go on.
+            with suppress(RuntimeError):
+                self._pool.submit(self._help)
 
     def _run_lane(self, lane: Lane) -> None:
         handler = lane.handler

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import flowlane
+from flowlane.executor.engine import Engine
 from flowlane.executor.lanes import Work, form_lanes
 from flowlane.kernels.context import checkpoint
-from tests.executor.support import PATIENCE, observed, ones
+from tests.executor.support import PATIENCE, load_on, observed, ones
 
 
 def branches(ops, costs):
@@ -36,6 +37,15 @@ def test_cheap_branches_and_the_reference_tier_stay_on_the_callers_thread(costs,
     op = observed(lambda x: threads.add(threading.get_ident()))
     branches([op, op], costs).run({"x": ones(3)}, tier=tier)
     assert threads == {threading.get_ident()}
+
+
+def test_a_run_does_without_help_when_the_pool_has_shut_down():
+    """As every pool does when the main thread ends, though other threads may go on."""
+    g, engine = flowlane.Graph(), Engine(accelerators=())
+    x = g.placeholder("x", "float32")
+    g.op("Sub", g.op("Neg", x, cost=1e5), g.op("Abs", x, cost=1e5), name="y")
+    engine.pool.shutdown()
+    assert load_on(engine, g).run({"x": ones(1)})["y"].tolist() == [-2]
 
 
 def test_a_hint_changes_lanes_and_order_but_no_result():
