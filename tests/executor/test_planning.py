@@ -90,11 +90,11 @@ def test_the_graph_is_cut_at_a_fed_tensor_before_it_is_checked():
 
 
 def test_a_bare_value_fed_in_the_middle_takes_the_dtype_of_the_tensor_that_it_replaces():
-    nodes = X, node("h", "Relu", "x"), node("y", "Reciprocal", "h")
+    nodes = node("h", "Relu", "x"), node("y", "Reciprocal", "h")
     y = load(*nodes).run({"h": [[1, 4]]})["y"]
     assert (y.dtype, y.tolist()) == (np.float32, [[1, 0.25]])
     assert load(*nodes).run({"h": np.ones(1)})["y"].dtype == np.float64
-    plan = flowlane.load({"nodes": list(nodes)}, inputs=["h"]).plan()
+    plan = flowlane.load({"nodes": [X, *nodes]}, inputs=["h"]).plan()
     assert plan["nodes"][-1]["dtypes"] == ["float32"]
 
 
