@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 from .devices import Device, parse_device
@@ -153,6 +154,6 @@ def _read_assumed(value: Any) -> tuple[Device, ...]:
 def _read_timeout(value: Any) -> float | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+    if isinstance(value, bool) or not isinstance(value, Real) or value <= 0 or not value < math.inf:
         raise InvalidArgument(f"expected 'timeout_ms' to be a number above 0, got {brief(value)}")
-    return float(value)
+    return float(min(value, 1e18))

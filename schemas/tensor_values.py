@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -180,7 +180,7 @@ def _flatten(data: Any) -> tuple[tuple[int, ...], list[Any]]:
             )
         shape.append(length)
         check_rank(len(shape))
-        level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
+        level = cast(list[Any], level[0]) if len(level) == 1 else list(chain.from_iterable(level))
     return tuple(shape), level
 
 

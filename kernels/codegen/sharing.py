@@ -139,7 +139,8 @@ def _range(team: Pointer, hand: Value) -> Pointer:
 
 
 def _has_chunks(word: Value) -> Value:
-    return (word & (2**_HALF - 1)) < (word >> _HALF)
+    first: Value = word & (2**_HALF - 1)
+    return first < (word >> _HALF)
 
 
 def _drain(f: Function, team: Pointer, number: Value, scratch: Value) -> None:

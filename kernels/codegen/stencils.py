@@ -109,7 +109,8 @@ class Stencil(Kernel):
 
 
 def _inside(position: Value, axis: _Axis) -> Value:
-    return (position >= 0) & (position < axis.size)
+    size: Value = axis.size
+    return (position >= 0) & (position < size)
 
 
 def _masked(condition: Value, mask: Value | None, lanes: int) -> Value:
