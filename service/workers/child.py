@@ -16,7 +16,6 @@ from ..settings import Settings
 from .channel import Channel, Notice
 
 _DIVIDED = ("max_memory_bytes", "max_cached_bytes", "max_waiting", "max_running_jobs")
-_BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
 
 
 class Stage(IntEnum):
@@ -61,7 +60,6 @@ class Child:
                 *(sys.executable, "-P", "-m", f"{__package__}.worker"),
                 stdin=asyncio.subprocess.PIPE,
                 pass_fds=[descriptor],
-                env={**dict.fromkeys(_BLAS_THREADS, str(share.threads)), **os.environ},
                 # Ctrl-C is for the supervisor to pass on.
                 start_new_session=True,
             )

@@ -1,0 +1,23 @@
+ARG PYTHON=3.11
+
+FROM python:${PYTHON}-slim AS build
+# Separated by commas: onnx, cluster, cuda12 or cuda13.
+ARG EXTRAS=onnx
+WORKDIR /source
+COPY . .
+RUN python -m venv --without-pip /opt/flowlane \
+ && python -m pip --python /opt/flowlane/bin/python install --no-cache-dir \
+    --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
+
+FROM python:${PYTHON}-slim
+RUN useradd --uid 10001 --no-create-home --home-dir /data flowlane \
+ && install --directory --owner flowlane --mode 700 /data
+COPY --from=build /opt/flowlane /opt/flowlane
+ENV PATH=/opt/flowlane/bin:$PATH \
+    FLOWLANE_HOST=0.0.0.0 \
+    FLOWLANE_DATA_DIR=/data
+# A number, so that Kubernetes can tell that it isn't root.
+USER 10001
+WORKDIR /data
+EXPOSE 8000
+CMD ["flowlane", "serve"]
