@@ -1,6 +1,6 @@
 """Requests per second on a small MLP: Flowlane, a bare FastAPI route, and MLServer.
 
-    python benchmarks/serving.py [--mlserver PATH/TO/mlserver] [--seconds 3] [--rounds 5]
+    python benchmarks/serving.py [--mlserver PATH/TO/mlserver] [--seconds 1] [--rounds 15]
 
 Needs wrk, onnx and onnxruntime. Each server is one process, and all get the same bytes. They take
 turns in each round, and the medians are reported. Exits with 1 if Flowlane misses its target.
@@ -142,8 +142,8 @@ def measure(url, request, seconds, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--mlserver", help="its program, in an environment with onnxruntime")
-    parser.add_argument("--seconds", type=int, default=3)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -159,8 +159,9 @@ def main():
             check_answer(urls[server], requests[form], want, folder)
             measure(urls[server], requests[form], 2, folder)
         for _ in range(options.rounds):
-            for (server, form), found in rates.items():
-                found.append(measure(urls[server], requests[form], options.seconds, folder))
+            for server, form in sorted(rates, key=lambda key: key[1]):
+                rate = measure(urls[server], requests[form], options.seconds, folder)
+                rates[server, form].append(rate)
         for server, form in rates:
             check_answer(urls[server], requests[form], want, folder)
     medians = {key: statistics.median(found) for key, found in rates.items()}

@@ -16,6 +16,7 @@ from .passes.cut import PLACEHOLDERS
 # Where TensorFlow's ops state the dtype of their first output.
 _OUTPUT_TYPES = ("dtype", "DstT", "out_type", "output_type", "Tout", "Tparams", "T")
 _PREDICATES = ("Equal", "Less", "Greater", "Logical", "Is", "NotEqual", "All", "Any")
+_BARE = (list, tuple, int, float)
 
 
 class OnDevice(NamedTuple):
@@ -39,6 +40,8 @@ class Feed(NamedTuple):
     """None where the graph doesn't say."""
     shape: Shape
     enforced: bool
+    implied: DType | None = None
+    """The dtype that its makers would give it, for a value that has none of its own."""
 
     def read(self, value: Any, tail: memoryview | None) -> NDArray:
         """A view that can't be written to, so that no output can be the caller's own array."""
@@ -50,6 +53,8 @@ class Feed(NamedTuple):
                 if isinstance(value, dict) and "handle" in value:
                     raise unknown_handle(value["handle"])
                 given = type(value) is OnDevice
+                if dtype is None and type(value) in _BARE:
+                    dtype = self.implied
                 array = (value.array if given else decode_tensor(value, dtype, tail)).view()
                 if dtype is not None and array.dtype != dtype and (given or is_described(value)):
                     raise InvalidArgument(
@@ -63,10 +68,11 @@ class Feed(NamedTuple):
         return array
 
     def declared_spec(self) -> Spec:
-        if self.dtype is None:
+        dtype = self.implied if self.dtype is None else self.dtype
+        if dtype is None:
             message = f"the graph doesn't state the dtype of input '{self.name}'; give it a value"
             raise InvalidArgument(message, self.ref.node)
-        return Spec(self.dtype, self.shape)
+        return Spec(dtype, self.shape)
 
     def general_spec(self, spec: Spec) -> Spec:
         """What every value of this dtype and rank that may be fed has in common."""
@@ -109,6 +115,10 @@ def find_feeds(graph: Graph, names: Iterable[Any], ports: Mapping[str, Port]) ->
         if ref in feeds:
             raise InvalidArgument(f"inputs '{feeds[ref].name}' and '{name}' are the same tensor")
         dtype, shape = ports[name].spec[:2] if name in ports else declared(graph, ref)
+        # TensorFlow runs a model whose signature misstates a Placeholder's dtype.
+        if name in ports and ref.node in graph.nodes and graph.nodes[ref.node].op in PLACEHOLDERS:
+            stated = declared(graph, ref)[0]
+            dtype = dtype if stated is None else stated
         feeds[ref] = Feed(str(name), ref, dtype, shape, graph.source != "tensorflow")
     return list(feeds.values())
 

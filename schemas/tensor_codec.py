@@ -62,7 +62,7 @@ def decode_tensor(
         raise InvalidArgument("a tensor needs a 'dtype' such as 'float32'")
     if "data" in value:
         array = to_array(value["data"], dtype)
-        return with_shape(array, value["shape"]) if "shape" in value else array
+        return _shaped(array, _static_shape(value["shape"])) if "shape" in value else array
     raw = decode_base64(value["b64"]) if "b64" in value else _span(value, tail)
     return from_bytes(raw, dtype, _static_shape(value.get("shape")))
 
@@ -127,11 +127,6 @@ def _split_strings(raw: bytes | memoryview) -> list[bytes]:
             "expected each string after its 4-byte length, but the bytes end early"
         )
     return strings
-
-
-def with_shape(array: NDArray, shape: Any) -> NDArray:
-    """Flat or nested data, in the shape that a caller states."""
-    return _shaped(array, _static_shape(shape))
 
 
 def _static_shape(value: Any) -> tuple[int, ...]:

@@ -21,7 +21,7 @@ from ..executor.instance import Instance
 from ..executor.kept import refers_to_tensors
 from ..executor.lru import Lru
 from ..executor.run import Run
-from ..schemas.errors import Cancelled, Error, ResourceExhausted, TooLarge
+from ..schemas.errors import Cancelled, Error, TooLarge
 from ..schemas.limits import MIB
 from ..schemas.requests import Request
 from ..schemas.result import Result
@@ -185,7 +185,7 @@ class Batcher:
         except Exception as failure:
             if count == 1 and not first.outcome.done():
                 first.outcome.set_exception(failure)
-            elif isinstance(failure, TooLarge | ResourceExhausted):
+            elif isinstance(failure, TooLarge):
                 group.most = min(group.most, max(count // 2, 1))
             elif not isinstance(failure, Error):
                 group.most = 1

@@ -177,7 +177,7 @@ def _equality(name: str, ufunc: str, llvm: Callable[[Value, Value], Value], cuda
 
     forms = Primitive(lambda x, y, **_: llvm(x, y), SUPPORTED, cuda, None)
 
-    @op(name, infer=infer, expand=expand, primitive=forms, widen=True)
+    @op(name, infer=infer, batch=ELEMENTWISE, expand=expand, primitive=forms, widen=True)
     def compare(
         xp: ArrayModule, x: Array, y: Array, *, incompatible_shape_error: bool = True
     ) -> Array:

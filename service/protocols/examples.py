@@ -30,10 +30,11 @@ class _ExamplesCodec(ServingCodec):
         fields, query, interface = self._open(body)
         dtypes = {name: tensor.dtype for name, tensor in interface.inputs.items()}
         if dtypes != {"inputs": STRING} or interface.outputs.keys().isdisjoint(self._outputs):
+            given = {name: x.as_json()["dtype"] for name, x in interface.inputs.items()}
             raise InvalidArgument(
                 f"{self._verb} needs a signature from the strings 'inputs' to "
                 f"{' or '.join(map(repr, self._outputs))}, but '{query.signature or 'the default'}'"
-                f" goes from {brief(list(dtypes))} to {brief(list(interface.outputs))}"
+                f" goes from {brief(given)} to {brief(list(interface.outputs))}"
             )
         examples = fields.get("examples")
         if not isinstance(examples, list) or not examples:

@@ -13,16 +13,15 @@ from ...schemas.graph_json import read_object
 from ...schemas.limits import Limits
 from ...schemas.requests import Query
 from ...schemas.shapes import NDArray, show_shape
-from ...schemas.tensor_codec import decode_tensor, from_bytes, with_shape
-from ...schemas.tensor_values import from_nested
+from ...schemas.tensor_codec import decode_tensor, from_bytes
 from ..call import Body
 from ..encoding import parse
 from ..repository.version import Version
 from .descriptions import DATATYPES, DTYPES, outer_shape
+from .repeats import Frames, cut
 from .values import of_input
 
 _NO_PARAMETERS: dict[str, Any] = {}
-_MOST_HEADS, _LONGEST_HEAD = 64, 2048
 
 
 class Wanted(NamedTuple):
@@ -41,43 +40,23 @@ class Asked(NamedTuple):
     timeout_ms: float | None = None
 
 
-_PLAIN = Asked(default=Wanted(binary=False))
-
-
-class _Head(NamedTuple):
-    """The JSON of a binary request, as read. A caller repeats it while its shapes stay the same."""
-
-    asked: Asked
-    inputs: list[tuple[str, slice, DType, tuple[int, ...]]]
-    size: int
-
-
 def read_request(body: Body, version: Version, limits: Limits) -> tuple[dict[str, NDArray], Asked]:
-    tail = body.tail
-    remembers = tail is not None and len(body.data) - len(tail) <= _LONGEST_HEAD
-    head: _Head | None = version.decoded.get(body.text) if remembers else None
-    if head and tail is not None and head.size == len(tail):
-        return {
-            name: from_bytes(tail[at], dtype, shape) for name, at, dtype, shape in head.inputs
-        }, head.asked
+    tail, pieces = body.tail, cut(body)
+    frames: Frames[Asked] = version.frames
+    if pieces and (repeated := frames.read(pieces, tail)):
+        return repeated
     interface = version.signature()[1]
     if body.json_length == 0:
         return _reshaped(_raw_input(body.data, version, interface.inputs), version), Asked()
     fields = read_object(parse(body, limits), "the request", None, "inputs")
     asked = _read_asked(fields, interface.outputs)
-    inputs, spans = _read_inputs(fields, tail, interface.inputs)
-    inputs = _reshaped(inputs, version)
-    if remembers and tail and asked.id is None and len(spans) == len(inputs):
-        if len(version.decoded) >= _MOST_HEADS:
-            version.decoded.clear()
-        layout = [(name, spans[name], x.dtype, x.shape) for name, x in inputs.items()]
-        version.decoded[body.text] = _Head(asked, layout, len(tail))
+    inputs = _reshaped(_read_inputs(fields, tail, interface.inputs), version)
+    if pieces and asked.id is None:
+        frames.remember(pieces, tail, inputs, asked)
     return inputs, asked
 
 
 def _read_asked(fields: Mapping[str, Any], usual: Mapping[str, Tensor]) -> Asked:
-    if len(fields) == 1:
-        return _PLAIN
     parameters, outputs = _parameters(fields), {}
     default = Wanted(_typed(parameters, "binary_data_output", bool, False))
     for entry in _typed(fields, "outputs", list, ()):
@@ -92,16 +71,15 @@ def _read_asked(fields: Mapping[str, Any], usual: Mapping[str, Tensor]) -> Asked
         _typed(fields, "id", str, None),
         outputs or None,
         default,
-        _PLAIN.query if is_usual else Query(outputs=tuple(outputs)),
+        Query(outputs=None if is_usual else tuple(outputs)),
         microseconds / 1e3 if microseconds > 0 else None,
     )
 
 
 def _read_inputs(
     fields: Mapping[str, Any], tail: memoryview | None, declared: Mapping[str, Tensor]
-) -> tuple[dict[str, NDArray], dict[str, slice]]:
-    """Also returns where those of fixed size lie in the tail."""
-    inputs, spans, offset = {}, {}, 0
+) -> dict[str, NDArray]:
+    inputs, offset = {}, 0
     for entry in _typed(fields, "inputs", list, ()):
         name = _name(entry, "input")
         try:
@@ -111,22 +89,15 @@ def _read_inputs(
             size = _parameters(entry).get("binary_data_size")
             if (size is None) == (entry.get("data") is None):
                 raise InvalidArgument("expected either 'data' or the parameter 'binary_data_size'")
-            if size is None:
-                inputs[name] = with_shape(from_nested(entry["data"], dtype), entry.get("shape"))
-                continue
-            span = {"shape": entry.get("shape"), "offset": offset, "nbytes": size}
-            inputs[name] = decode_tensor(span, dtype, tail)
+            form = {"data": entry["data"]} if size is None else {"offset": offset, "nbytes": size}
+            inputs[name] = decode_tensor({"shape": entry.get("shape"), **form}, dtype, tail)
         except Error as error:
             raise of_input(name, error) from None
-        if dtype != STRING:
-            spans[name] = slice(offset, offset + int(size))
-        offset += int(size)
+        offset += int(size or 0)
     if tail is not None and offset != len(tail):
         raise InvalidArgument(f"the inputs take {offset} bytes, but {len(tail)} follow the JSON")
     # In the model's order, so that callers share plans and batches whichever order they use.
-    if len(inputs) > 1:
-        inputs = {name: inputs[name] for name in declared if name in inputs} | inputs
-    return inputs, spans
+    return {name: inputs[name] for name in declared if name in inputs} | inputs
 
 
 def _raw_input(data: bytes, version: Version, inputs: Mapping[str, Tensor]) -> dict[str, NDArray]:

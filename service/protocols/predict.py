@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import orjson
 
 from ...executor.describe import Interface, Tensor
 from ...schemas.errors import Error, InvalidArgument, brief, suggestion
@@ -21,6 +22,8 @@ from .values import cells, check_empty_rows, nested, of_input, plain, rows
 
 if TYPE_CHECKING:
     from ..core import Service
+
+_BYTES_AT_ONCE = 1 << 18
 
 
 class ServingCodec:
@@ -49,7 +52,7 @@ class PredictCodec(ServingCodec):
             got = "both" if self._by_row else brief(list(fields))
             raise InvalidArgument(f"expected either 'instances' or 'inputs', got {got}")
         expected = interface.inputs
-        given = _columns(fields["instances"], expected) if self._by_row else fields["inputs"]
+        given = _columns(fields["instances"], expected, body) if self._by_row else fields["inputs"]
         if not _has_names(given):
             if len(expected) != 1:
                 raise InvalidArgument(
@@ -88,7 +91,7 @@ def _has_names(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() != {"b64"}
 
 
-def _columns(instances: Any, expected: Mapping[str, Tensor]) -> Any:
+def _columns(instances: Any, expected: Mapping[str, Tensor], body: Body) -> Any:
     """The row form as the column form would have it."""
     if not isinstance(instances, list | LongList):
         raise InvalidArgument(f"expected 'instances' to be a list, got {brief(instances)}")
@@ -104,7 +107,19 @@ def _columns(instances: Any, expected: Mapping[str, Tensor]) -> Any:
                 f"expected instance {position} to have the first one's inputs, "
                 f"{brief(list(names))}, got {brief(got)}"
             )
-    return {name: [instance[name] for instance in instances] for name in names}
+    columns = {name: [instance[name] for instance in instances] for name in names}
+    step = max(len(instances) * _BYTES_AT_ONCE // len(body.data), 1)
+    if step >= len(instances):
+        return columns
+    return {name: _in_pieces(column, step) for name, column in columns.items()}
+
+
+def _in_pieces(column: list[Any], step: int) -> LongList:
+    """So that making it an array never holds the GIL for long."""
+    pieces = LongList(orjson.loads)
+    for start in range(0, len(column), step):
+        pieces.add(column[start : start + step])
+    return pieces
 
 
 def _read(name: str, value: Any, declared: Tensor) -> NDArray:

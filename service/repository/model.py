@@ -93,7 +93,7 @@ class Model:
             states[number] = State("loading", "it is being loaded")
         for version in self._draining:
             states[version.number] = State("draining", "its last requests are finishing")
-        failures = {n: f"it failed to load: {f.error}" for n, f in self._failures.items()}
+        failures = {n: f"it failed to load: {f.error}" for n, f in self._failures.copy().items()}
         states |= {number: State("failed", reason) for number, reason in failures.items()}
         for number in self.serving:
             stale = number in failures and f"its new files are not in use, as {failures[number]}"
@@ -103,7 +103,7 @@ class Model:
     @property
     def failure(self) -> Error | None:
         """The first thing that keeps it from being as the disk says."""
-        return self.problem or next((failure.error for failure in self._failures.values()), None)
+        return self.problem or next((f.error for f in self._failures.copy().values()), None)
 
     def _wanted(self, config: Config, on_disk: Mapping[int, Files]) -> list[int]:
         """A version that failed takes no place among the latest."""
@@ -117,7 +117,8 @@ class Model:
         """`patient` leaves alone the files that have changed since the last look."""
         try:
             contents = await self._repository.on_loader(read_contents, source)
-        except Error as problem:
+        except Exception as exception:
+            problem = as_error(exception, self.name)
             if str(problem) != str(self.problem):
                 self._log(logging.WARNING, "cannot read a model", error=problem.message)
             self.problem = problem

@@ -6,6 +6,9 @@ from typing import Any
 
 from ...schemas.result import Result
 
+# Requests choose their numbers of rows. Larger runs share the last line.
+_MOST_ROWS = 4096
+
 
 class _Tally:
     """A count, and the milliseconds of what was counted."""
@@ -27,10 +30,11 @@ class Statistics:
     def __init__(self) -> None:
         self._succeeded, self._failed = _Tally(), _Tally()
         self._runs: defaultdict[int, _Tally] = defaultdict(_Tally)
-        self._latest = 0.0
+        self._latest, self._rows = 0.0, 0
 
     def count_run(self, rows: int, result: Result) -> None:
-        tally, timing = self._runs[rows], result.timing_ms
+        tally, timing = self._runs[min(rows, _MOST_ROWS)], result.timing_ms
+        self._rows += rows
         tally.count += 1
         tally.plan += timing["plan"]
         tally.run += timing["run"]
@@ -50,7 +54,7 @@ class Statistics:
         succeeded, runs, none = self._succeeded, sorted(self._runs.items()), _Tally().duration(0)
         return {
             "last_inference": int(self._latest * 1e3),
-            "inference_count": sum(rows * tally.count for rows, tally in runs),
+            "inference_count": self._rows,
             "execution_count": sum(tally.count for _, tally in runs),
             "inference_stats": {
                 "success": succeeded.duration(succeeded.total),

@@ -10,6 +10,7 @@ from ...schemas.errors import InvalidArgument, brief
 from ...schemas.requests import Request
 from ...schemas.result import Result
 from ..batching import Batcher
+from ..protocols.repeats import Frames
 from .config import Config
 from .layout import Files
 from .loading import Loaded
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from .models import Repository
 
 DEFAULT_SIGNATURE = "serving_default"
-# Requests choose their numbers of rows, and the statistics keep a line for each.
-_MOST_COUNTED_ROWS = 4096
 _COPIED = (
     "this run would write to the model, but none of its signatures does, so each of the --workers "
     "has its own copy and they would disagree; use a context, or one worker"
@@ -41,8 +40,7 @@ class Version:
         self.name, self.number, self.made_of, self.config = name, number, made_of, made_of[1]
         self.loaded, self.planner = loaded, loaded.planner
         self.statistics, self.in_progress = Statistics(), 0
-        self.decoded: dict[bytes, Any] = {}
-        """What codecs remember of requests to it."""
+        self.frames: Frames[Any] = Frames()
         most = self.config.max_batch_size
         most = repository.settings.max_batch_size if most is None else most
         copied = repository.settings.workers > 1 and not loaded.writes
@@ -68,7 +66,7 @@ class Version:
 
     def _count_run(self, requests: int, rows: int, result: Result) -> None:
         self._batch_sizes.observe(requests)
-        self.statistics.count_run(min(rows, _MOST_COUNTED_ROWS), result)
+        self.statistics.count_run(rows, result)
 
     def signature(self, name: str | None = None) -> tuple[str | None, Interface]:
         """Its name as a Query has it. A model without signatures answers to the usual one."""

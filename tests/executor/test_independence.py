@@ -99,6 +99,10 @@ def test_rule_holds_on_the_op_table(op):
     assert accepted or op in REFUSED_IN_THE_TABLE
 
 
+def test_every_elementwise_op_has_a_rule():
+    assert [name for name, op in OPS.items() if op.primitive and not op.batch] == []
+
+
 def test_proof_holds_on_random_graphs():
     accepted = refused = 0
     for seed in range(30):

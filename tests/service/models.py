@@ -56,7 +56,10 @@ def half_plus(folder, offset):
     examples, y = {"inputs": ("examples:0", STRING)}, ("y:0", FLOAT)
     signatures = {
         "serving_default": tf.signature({"x": ("x:0", FLOAT)}, {"y": y}),
-        "tensorflow/serving/regress": tf.signature(examples, {"outputs": y}),
+        # As in the guide's own model, this one calls its strings floats.
+        "tensorflow/serving/regress": tf.signature(
+            {"inputs": ("examples:0", FLOAT)}, {"outputs": y}
+        ),
         "scores": tf.signature(examples, {"scores": y}),
         "classes": tf.signature(examples, {"scores": y, "classes": ("classes:0", STRING)}),
     }

@@ -99,6 +99,27 @@ def test_a_repeated_header_is_checked_against_each_body(http):
     refused(infer(http, "matrix", binary(8, [1, 2]), tail=b"1" * 9), 400, "invalid_argument", "9")
 
 
+@pytest.mark.parametrize("datatype", ["FP32", "UINT8"])
+def test_a_repeated_request_is_read_as_strictly_as_a_new_one(http, datatype):
+    def outcome(data, **fields):
+        model = {"FP32": "float32", "UINT8": "uint8"}[datatype]
+        reply = infer(http, model, tensor(data, [2], datatype), **fields)
+        return reply.status_code, str(reply.json().get("outputs") or reply.json())
+
+    odd = [True, False, None, "3", "]", 0.1, 2.0, -1, 300, 1e39, 2**70, np.nan, [1], {"gap": 0}]
+    for data in [[3, 4], [1], [], [1, 2, 3], [[1, 2]], *([1, value] for value in odd)]:
+        assert outcome([1, 2])[0] == 200
+        # A request with an id is never remembered.
+        assert outcome(data) == outcome(data, id="new")
+    assert http.service.models.find("uint8" if datatype == "UINT8" else "float32").frames._known
+
+
+def test_other_lists_named_data_are_not_taken_for_an_input(http):
+    for decoy in ([5], [6]):
+        text = json.dumps({"parameters": {"data": decoy}, "inputs": [tensor([1])]})
+        assert ok(http.post("/v2/models/float32/infer", content=text))["outputs"][0]["data"] == [1]
+
+
 def test_a_body_without_json(http):
     def raw(model, content):
         headers = {"inference-header-content-length": "0"}
