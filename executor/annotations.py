@@ -1,7 +1,8 @@
 """Which device each node asks for, on whose authority, and what it gets on this machine."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fnmatch import translate
 from typing import NamedTuple
@@ -9,10 +10,13 @@ from typing import NamedTuple
 from ..kernels.context import checkpoint
 from ..kernels.registry import OPS
 from ..schemas.devices import HOST, Device
-from ..schemas.errors import InvalidArgument, UnavailableDevice, at_node, suggestion
-from ..schemas.graph import Graph, Node
+from ..schemas.errors import InvalidArgument, UnavailableDevice, at_node, brief, suggestion
+from ..schemas.graph import CostHint, Graph, Node
 from ..schemas.requests import Override
 from .machine import Machine
+
+_LONGEST_GLOB, _MOST_COMPARISONS = 1000, 10**7
+_BETWEEN_CHECKPOINTS = 32
 
 
 class Annotation(NamedTuple):
@@ -27,32 +31,67 @@ class Annotation(NamedTuple):
 UNANNOTATED = Annotation(None, None)
 
 
-def apply_overrides(
-    graph: Graph, overrides: Sequence[Override], matched: dict[Override, list[str]]
-) -> Graph:
-    """Also adds to `matched` the names that each override applies to."""
+class Matches(NamedTuple):
+    globs: set[str]
+    """Those that matched a node."""
+    chosen: set[str]
+    """The nodes whose device an override set."""
+
+
+def apply_overrides(graph: Graph, overrides: Sequence[Override], matched: Matches) -> Graph:
+    """Also adds to `matched`."""
     if not overrides:
         return graph
-    nodes = dict(graph.nodes)
+    devices: dict[str, Device | None] = {}
+    costs: dict[str, CostHint] = {}
+    names = sorted(graph.nodes)
+    longest = max(map(len, names), default=0)
     for override in overrides:
-        checkpoint()
-        glob = re.compile(translate(override.nodes))
-        names = [override.nodes] if override.nodes in nodes else list(filter(glob.match, nodes))
-        matched.setdefault(override, []).extend(names)
-        for name in names:
-            node = nodes[name]
-            device = override.device if override.sets_device else node.device
-            nodes[name] = node._replace(device=device, cost=override.cost or node.cost)
+        glob = override.nodes
+        found = [glob] if glob in graph.nodes else _matching(glob, names, longest)
+        if found:
+            matched.globs.add(glob)
+        if override.sets_device:
+            devices.update(dict.fromkeys(found, override.device))
+        if override.cost:
+            costs.update(dict.fromkeys(found, override.cost))
+    matched.chosen.update(devices)
+    nodes = dict(graph.nodes)
+    for name in devices.keys() | costs.keys():
+        node = nodes[name]
+        device, cost = devices.get(name, node.device), costs.get(name, node.cost)
+        nodes[name] = node._replace(device=device, cost=cost)
     return replace(graph, nodes=nodes)
 
 
-def overridden(graph: Graph, matched: Mapping[Override, list[str]]) -> set[str]:
+def _matching(glob: str, names: Sequence[str], longest: int) -> list[str]:
+    """Only those of the sorted `names` that begin as the glob does are tried."""
+    stem = re.split(r"[*?[]", glob, maxsplit=1)[0]
+    if stem == glob:
+        return []
+    # One match holds the interpreter's lock, for a time that goes with both lengths.
+    if len(glob) > _LONGEST_GLOB or len(glob) * longest > _MOST_COMPARISONS:
+        raise InvalidArgument(
+            f"the glob {brief(glob)} has {len(glob):,} characters, too many to match against "
+            f"names of up to {longest:,}"
+        )
+    first = bisect_left(names, stem)
+    last = bisect_right(names, stem, first, key=lambda name: name[: len(stem)])
+    matches = re.compile(translate(glob)).match
+    found: list[str] = []
+    for start in range(first, last, _BETWEEN_CHECKPOINTS):
+        checkpoint()
+        found += filter(matches, names[start : min(start + _BETWEEN_CHECKPOINTS, last)])
+    return found
+
+
+def overridden(graph: Graph, overrides: Sequence[Override], matched: Matches) -> set[str]:
     """The nodes whose device the request chose."""
-    for override, names in matched.items():
-        if not names:
+    for override in overrides:
+        if override.nodes not in matched.globs:
             hint = suggestion(override.nodes, graph.nodes)
             raise InvalidArgument(f"the override for '{override.nodes}' matches no node{hint}")
-    return {name for override, names in matched.items() if override.sets_device for name in names}
+    return matched.chosen
 
 
 def annotate(

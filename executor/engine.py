@@ -1,8 +1,6 @@
 """What all runs in a process share: devices, threads and the memory budget."""
 
 import asyncio
-import queue
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from time import perf_counter
@@ -17,6 +15,7 @@ from ..kernels.handlers.discovery import find_gpus
 from ..schemas.devices import Device
 from ..schemas.errors import Cancelled, Overloaded
 from ..schemas.limits import Limits, machine_cores
+from .chores import Chores
 from .kept import KeptTensors
 from .machine import Machine
 from .memory import Budget
@@ -47,10 +46,13 @@ class Engine:
         self.tensors = KeptTensors(self.handlers, self.budget, self.limits.max_idle_seconds)
         # Two spare, so that a short run isn't stuck behind as many long ones as there are cores.
         self.workers = max(self.threads, 2) + 2
+        self.renew_threads()
+
+    def renew_threads(self) -> None:
+        """A forked child has none of its parent's."""
         self.pool = ThreadPoolExecutor(self.workers, "flowlane-lane")
         self._admitted: set[Future[Any]] = set()
-        self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._has_chore_thread = threading.Lock()
+        self.chores = Chores(self.budget, self.limits.max_run_seconds)
 
     @property
     def waiting(self) -> int:
@@ -96,16 +98,3 @@ class Engine:
         except asyncio.CancelledError:
             run.stop(Cancelled("the run was cancelled"))
             raise
-
-    def in_background(self, chore: Callable[[], None]) -> None:
-        """Chores take turns on one thread, which never holds up the process's exit."""
-        self._chores.put(chore)
-        if self._has_chore_thread.acquire(blocking=False):
-            threading.Thread(
-                target=_do_chores, args=(self._chores,), name="flowlane-tuner", daemon=True
-            ).start()
-
-
-def _do_chores(chores: queue.SimpleQueue[Callable[[], None]]) -> None:
-    while True:
-        chores.get()()

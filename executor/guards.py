@@ -9,10 +9,11 @@ from ..kernels.binding import Call
 from ..kernels.builder import infer_outputs
 from ..kernels.definition import Array
 from ..kernels.registry import OPS
-from ..schemas.dtypes import OPAQUE
+from ..schemas.dtypes import OPAQUE, STRING
 from ..schemas.errors import InvalidArgument
 from ..schemas.graph import Node
 from ..schemas.shapes import Spec, compatible
+from ..schemas.tensor_values import text_bytes
 from .run import current_run
 
 _MOST_REMEMBERED, _REMEMBERED_BYTES = 64, 256
@@ -79,6 +80,22 @@ class Guarded:
         if position in self._on_host:
             return Spec.of(np.asarray(array))
         return planned if planned.static else Spec(planned.dtype, array.shape)
+
+
+def makes_text(node: Node) -> bool:
+    """Whether its strings are new ones. Other ops only pass their inputs' strings on."""
+    definition = OPS[node.op]
+    has_text = any(spec.dtype == STRING for spec in node.outputs)
+    return has_text and definition.variable_time and not definition.function_attributes
+
+
+def counting_text(call: Call, *arrays: Array) -> Any:
+    """No shape tells how long strings are."""
+    result = call(*arrays)
+    for output in result if isinstance(result, list | tuple) else (result,):
+        if isinstance(output, np.ndarray):
+            current_run().claim_while_alive(output, text_bytes(output))
+    return result
 
 
 def needs_verifying(node: Node, inputs: Sequence[Spec]) -> bool:

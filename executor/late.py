@@ -4,7 +4,6 @@ Such a part is one step. It runs on NumPy, and shapes that come a second time ge
 their own in the background.
 """
 
-import logging
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -23,8 +22,6 @@ from .passes.simplify import simplify
 from .plan import Plan, bind_plan
 from .run import current_run
 from .schedule import schedule
-
-logger = logging.getLogger("flowlane")
 
 # Tuned plans are never dropped, so shapes that never settle cost a bounded amount of tuning.
 _MOST_PLANS, _MOST_SEEN = 64, 1024
@@ -63,7 +60,7 @@ class _Part:
         if shapes in self._seen and len(self._plans) < _MOST_PLANS:
             self._plans[shapes] = self._general
             tune = weakref.WeakMethod(self._tune)
-            self._engine.in_background(lambda: (tune() or (lambda _: None))(shapes))
+            self._engine.chores.add(lambda: (tune() or (lambda _: None))(shapes))
         if len(self._seen) >= _MOST_SEEN:
             self._seen.clear()
         self._seen.add(shapes)
@@ -81,8 +78,6 @@ class _Part:
             )
         except (InvalidArgument, TooLarge):
             pass  # The general plan refuses these shapes too, to the caller.
-        except Exception:
-            logger.exception("could not build a tuned plan; the first plan stays in use")
 
     def _bound(self, graph: Graph, tier: str) -> Plan:
         engine = self._engine

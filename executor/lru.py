@@ -38,9 +38,21 @@ class Lru(Generic[V]):
                 self._entries[key] = made, weight
                 self._room -= weight
             kept = self._entries[key][0]
-            while len(self._entries) > self._most_entries or (self._room < 0 and len(self) > 1):
-                self._room += self._entries.popitem(last=False)[1][1]
+            self._trim()
             return kept
+
+    def reweigh(self, weight: Callable[[V], float]) -> None:
+        """For values that grow while they are kept."""
+        with self._lock:
+            for key, (value, old) in list(self._entries.items()):
+                new = weight(value)
+                self._entries[key] = value, new
+                self._room += old - new
+            self._trim()
+
+    def _trim(self) -> None:
+        while len(self._entries) > self._most_entries or (self._room < 0 and len(self) > 1):
+            self._room += self._entries.popitem(last=False)[1][1]
 
     def discard(self, matches: Callable[[Hashable], bool]) -> None:
         with self._lock:

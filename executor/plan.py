@@ -23,7 +23,7 @@ from ..schemas.errors import Error, at_node
 from ..schemas.graph import Graph, Node, Ref
 from ..schemas.limits import Limits
 from .footprint import Footprint, footprint
-from .guards import Guarded, Verified, is_foreseen, needs_verifying
+from .guards import Guarded, Verified, counting_text, is_foreseen, makes_text, needs_verifying
 from .passes.copies import COPY, input_devices
 from .run import COUNTED_BYTES, current_run
 from .schedule import Queue, Schedule, queue_of
@@ -171,6 +171,7 @@ def _bind(graph: Graph, node: Node, handler: OpHandler) -> Call:
         call = handler.bind(node, inputs)
     except Error as error:
         raise at_node(error, *node.submitted) from None
+    call = partial(counting_text, call) if makes_text(node) else call
     call = Verified(call, node) if needs_verifying(node, inputs) else call
     return call if node.op == LATE or is_foreseen(node, inputs) else Guarded(call, node, inputs)
 

@@ -13,6 +13,7 @@ from .engine import Engine
 from .explain import explain
 from .feeds import find_tensor
 from .initial_state import InitialState
+from .ledger import Ledger
 from .lru import Lru
 from .passes.variables import Saved
 from .wiring import Defaults, Wiring
@@ -23,6 +24,7 @@ _MOST_QUERIES = 32
 class Planner:
     def __init__(self, model: ModelDef, engine: Engine, defaults: Defaults | None = None) -> None:
         self.model, self.engine, self.defaults = model, engine, defaults or Defaults()
+        self.ledger = Ledger(model)
         self._wirings: Lru[Wiring] = Lru(_MOST_QUERIES)
         self._initial = InitialState(model, engine)
         self._written: frozenset[str] | None = None
@@ -48,7 +50,7 @@ class Planner:
 
     def _new_wiring(self, query: Query, fed: Collection[str]) -> Wiring:
         """A saved variable is a constant until a signature, or a request by name, may write it."""
-        wiring = Wiring(self.model, self.defaults, query, fed, self.engine)
+        wiring = Wiring(self.model, self.defaults, query, fed, self.engine, self.ledger)
         has_saved = self.model.variables or self.model.initializers
         written = wiring.written_variables() if has_saved else set()
         if has_saved and self._written is None:

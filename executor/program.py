@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..kernels.builder import writes_state
 from ..schemas.dtypes import OPAQUE
 from ..schemas.graph import Graph, Ref
-from ..schemas.limits import Limits
 from ..schemas.lazy import lazy
-from ..schemas.requests import Override, Placing
+from ..schemas.limits import Limits
+from ..schemas.requests import Placing
 from ..schemas.shapes import MAX_RANK, Spec
-from .annotations import annotate, apply_overrides, overridden
+from .annotations import Matches, annotate, apply_overrides, overridden
 from .engine import Engine
+from .ledger import Ledger
 from .machine import Machine
 from .passes.check import check, check_declared_types, refuse_unsupported
 from .passes.gradients import expand_gradients
+from .passes.growth import Growth
 from .passes.infer import infer
 from .passes.inline import inline
 from .passes.layout import choose_layouts
@@ -33,6 +35,7 @@ class Setting(NamedTuple):
 
     engine: Engine
     placing: Placing
+    ledger: Ledger
     saved: Saved = Saved()
 
     @property
@@ -46,19 +49,20 @@ class Program:
         self, graph: Graph, inputs: Sequence[Spec], library: "Library", ends: Collection[str] = ()
     ) -> None:
         """`graph` is cut at its inputs. Every tensor of the targets in `ends` becomes an output."""
-        self.engine, placing, saved = library.setting
+        self.engine, placing, self.ledger, saved = library.setting
         self.machine = library.setting.machine
         self.inputs, self.library = list(inputs), library
         self.is_tuned = False
         """For some shapes; so its weights are packed, and most kernels for others are at hand."""
-        matched: dict[Override, list[str]] = {}
+        matched = Matches(set(), set())
         # Twice: a call's device reaches its body, and a glob may name nodes inside the body.
         graph = apply_overrides(graph, placing.overrides, matched)
         whole = inline(graph, self.engine.limits)
         whole = whole if whole is graph else apply_overrides(whole, placing.overrides, matched)
-        chosen = overridden(whole, matched)
+        chosen = overridden(whole, placing.overrides, matched)
         refuse_unsupported(whole)
-        graph = infer(resolve_variables(check(prune(whole), library.bind), whole, saved), inputs)
+        graph = resolve_variables(check(prune(whole), library.bind), whole, saved)
+        graph = infer(graph, inputs, Growth(self.engine.limits, "the graph has"))
         self.writes = any(map(writes_state, graph))
         check_declared_types(whole, graph)
         _check_ranks(graph, self.engine.limits)
@@ -67,6 +71,7 @@ class Program:
             graph, whole, chosen, self.machine, placing.strict
         )
         """Node for node what the caller wrote, with its functions inlined."""
+        self.ledger.note(self, self.written)
 
     def fetching(self, outputs: Sequence[Ref]) -> "Program":
         """The same, with other tensors of `written` for its outputs."""
@@ -78,12 +83,14 @@ class Program:
 
     @lazy
     def differentiated(self) -> Graph:
-        return expand_gradients(self.written)
+        return expand_gradients(self.written, self.engine.limits)
 
     @lazy
     def simplified(self) -> Graph:
         graph = simplify(self.differentiated, self.inputs, self.engine.limits)
-        return choose_layouts(graph, self.inputs, self.engine.limits)
+        graph = choose_layouts(graph, self.inputs, self.engine.limits)
+        self.ledger.note(graph, graph)
+        return graph
 
 
 def _check_ranks(graph: Graph, limits: Limits) -> None:

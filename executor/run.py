@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..kernels.context import RunContext, current
+from ..kernels.context import KEPT_BYTES, RunContext, current
 from ..kernels.definition import Array
 from ..schemas.errors import DeadlineExceeded, Error
 from ..schemas.requests import Tier
@@ -22,8 +22,6 @@ T = TypeVar("T")
 
 # Smaller amounts aren't worth a lock.
 COUNTED_BYTES = 1 << 18
-# These add up from run to run, so smaller ones count.
-_KEPT_BYTES = 1 << 12
 _claims = itertools.count()
 
 
@@ -102,8 +100,8 @@ class Run(RunContext):
         self._held[claim] = nbytes
         return claim
 
-    def claim_while_alive(self, array: Array) -> None:
-        claim = self.claim(getattr(array, "nbytes", 0))
+    def claim_while_alive(self, array: Array, nbytes: int | None = None) -> None:
+        claim = self.claim(getattr(array, "nbytes", 0) if nbytes is None else nbytes)
         if claim is not None:
             weakref.finalize(array, _release, self._budget, self._held, claim)
 
@@ -114,10 +112,10 @@ class Run(RunContext):
             self.release(self._hold_claim)
             self._hold_claim = self.claim(self._held_at_most)
 
-    def keep(self, array: Array) -> None:
-        if array.nbytes >= _KEPT_BYTES:
-            self._budget.take(array.nbytes, self._holding())
-            weakref.finalize(array, self._budget.give, array.nbytes).atexit = False
+    def keep(self, holder: object, nbytes: int) -> None:
+        if nbytes >= KEPT_BYTES:
+            self._budget.take(nbytes, self._holding())
+            weakref.finalize(holder, self._budget.give, nbytes).atexit = False
 
     def release(self, claim: int | None) -> None:
         if claim is not None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from ..kernels.context import current
 from ..kernels.registry import OPS
 from ..schemas.devices import HOST, Device
 from ..schemas.dtypes import OPAQUE, PLAIN, dtype_name
@@ -13,6 +14,7 @@ from ..schemas.errors import InvalidArgument, TooLarge
 from ..schemas.graph import Graph, Node, Ref
 from ..schemas.shapes import Spec
 from .annotations import Annotation
+from .ledger import NODE_BYTES
 from .lru import Lru
 from .passes.check import needed_with_functions
 from .passes.cut import cut
@@ -95,14 +97,14 @@ class Subgraph:
         self._common: Sequence[Spec] | None = None
         """What held of them before the caller's shapes were known. Programs rest on this."""
         self._programs: Lru[Program] = Lru(_MOST_SHAPES)
+        self._specialised: Lru[Subgraph] = Lru(_MOST_SHAPES)
         self._variants: dict[Hashable, Variant] = {}
         self._settled: Plan | None = None
         """The plan of every call, if it is only steps to take: a loop calls it on each turn."""
 
     def infer(self, arguments: Sequence[Spec]) -> list[Spec]:
         specs = list(map(_without_weights, arguments))
-        key = tuple((*s[:2], s.held, None if s.value is None else s.value.tobytes()) for s in specs)
-        return self._inferred.obtain(key, lambda: self._results(specs))
+        return self._inferred.obtain(tuple(map(_key, specs)), lambda: self._results(specs))
 
     def for_any_shapes(self, arguments: Sequence[Spec]) -> Program:
         bare = tuple(Spec(s.dtype, () if s.dtype in OPAQUE else None) for s in arguments)
@@ -117,7 +119,12 @@ class Subgraph:
         return [_without_weights(graph.spec(ref)) for ref in graph.outputs]
 
     def specialised(self, arguments: Sequence[Spec]) -> "Subgraph":
+        """Callers that know the same share one, and so its plans."""
+        return self._specialised.obtain(tuple(map(_key, arguments)), lambda: self._told(arguments))
+
+    def _told(self, arguments: Sequence[Spec]) -> "Subgraph":
         special = copy.copy(self)
+        special._specialised = Lru(_MOST_SHAPES)
         special._known, special._variants, special._settled = arguments, {}, None
         if self._common is None:
             special._common, special._programs = arguments, Lru(_MOST_SHAPES)
@@ -153,6 +160,8 @@ class Subgraph:
                 if node.op == "Placeholder" and node.name not in program.written.inputs:
                     message = f"function '{self.name}' needs '{node.name}', which nothing can feed"
                     raise InvalidArgument(message)
+            # Nested functions can need a number of plans that doubles with each level.
+            current.run.hold(len(program.written.nodes) * NODE_BYTES)
             self._variants[key] = Variant(program, _informed(specs, self._known))
         return self._variants[key]
 
@@ -186,9 +195,19 @@ def _source(body: Graph, ref: Ref) -> Ref:
     return ref
 
 
+def _tells(spec: Spec) -> bool:
+    return spec.dtype in PLAIN and spec.least_bytes <= _TELLING_BYTES
+
+
 def _without_weights(spec: Spec) -> Spec:
-    tells = spec.dtype in PLAIN and spec.least_bytes <= _TELLING_BYTES
-    return spec if tells else spec.without_value()
+    return spec if _tells(spec) else spec.without_value()
+
+
+def _key(spec: Spec) -> Hashable:
+    """Good for as long as the spec's value is alive."""
+    if spec.value is None:
+        return *spec[:2], spec.held
+    return *spec[:2], spec.held, spec.value.tobytes() if _tells(spec) else id(spec.value)
 
 
 def _informed(specs: Sequence[Spec], known: Sequence[Spec] | None) -> Sequence[Spec]:

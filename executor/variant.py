@@ -1,6 +1,5 @@
 """A program for inputs of given shapes, and its plan in each tier."""
 
-import logging
 import threading
 import weakref
 from collections.abc import Sequence
@@ -31,8 +30,6 @@ from .run import Run
 from .schedule import Schedule, schedule
 from .stepping import Timings
 
-logger = logging.getLogger("flowlane")
-
 # A plan is hot, and worth compiling, after this many runs, or after two that took this long.
 _HOT_RUNS, _HOT_SECONDS = 8, 0.05
 
@@ -58,6 +55,7 @@ class Variant:
             infer(program.written, self.inputs)
             graph = simplify(graph, self.inputs, program.engine.limits)
             graph = choose_layouts(graph, self.inputs, program.engine.limits)
+            program.ledger.note(self, graph)
         return self._place(graph)
 
     def _place(self, graph: Graph) -> tuple[Graph, dict[str, str]]:
@@ -96,6 +94,9 @@ class Variant:
                     with without_full_collections(len(self.program.written.nodes)):
                         laid_out = self.schedule(tier, to_run=True)
                         plan = bind_plan(laid_out, tier, engine.handlers, engine.limits)
+                    self.program.ledger.note(plan, laid_out.graph)
+                    if tier == "tuned":
+                        self.program.ledger.note_packed(laid_out.graph)
                     for node in self.placed[0] if tier == "tuned" else ():
                         for callee in callees(node):
                             callee.tune()
@@ -124,13 +125,10 @@ class Variant:
         if (hot or self.program.is_tuned) and may_tune:
             self._hot = True
             variant = weakref.ref(self)
-            self.program.engine.in_background(lambda: _tune(variant()))
+            self.program.engine.chores.add(lambda: _tune(variant()))
 
 
 def _tune(variant: Variant | None) -> None:
     """A variant that left the cache while it waited its turn is gone."""
-    try:
-        if variant is not None:
-            variant.plan("tuned")
-    except Exception:
-        logger.exception("could not build a tuned plan; the first plan stays in use")
+    if variant is not None:
+        variant.plan("tuned")

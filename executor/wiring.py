@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..schemas.collecting import without_full_collections
 from ..schemas.dtypes import FLOAT32, OPAQUE, dtype_name
-from ..schemas.errors import Error, InvalidArgument, brief
+from ..schemas.errors import Error, InvalidArgument, TooLarge, UnsupportedOp, brief
 from ..schemas.graph import Graph, Node, Ref
 from ..schemas.model import ModelDef, Port, Signature
 from ..schemas.requests import Placing, Query
@@ -14,6 +14,7 @@ from ..schemas.shapes import NDArray, Spec
 from .ends import graph_ends
 from .engine import Engine
 from .feeds import Feed, find_feeds, find_tensor
+from .ledger import Ledger
 from .lru import Lru
 from .machine import Residence
 from .passes.cut import cut
@@ -54,12 +55,13 @@ class Wiring:
         query: Query,
         fed: Collection[str],
         engine: Engine,
+        ledger: Ledger | None = None,
     ) -> None:
         placing = query.placing._replace(
             strict=query.placing.strict or defaults.placing.strict,
             overrides=defaults.placing.overrides + query.placing.overrides,
         )
-        self.query, self._setting = query, Setting(engine, placing)
+        self.query, self._setting = query, Setting(engine, placing, ledger or Ledger())
         graph = model.graph
         names = query.outputs
         if names is None and query.signature is None:
@@ -70,7 +72,7 @@ class Wiring:
                 f"name a 'signature': one of {', '.join(sorted(model.signatures))}"
             )
         self.signature = signature = found or _NO_SIGNATURE
-        self.feeds = find_feeds(graph, fed, signature.inputs)
+        self.feeds = _with_implied_dtypes(graph, find_feeds(graph, fed, signature.inputs), engine)
         targets = [graph.find(name.removeprefix("^"), "target").name for name in query.targets]
         self._ends: list[str] = []
         if names is None and found is not None:
@@ -155,6 +157,21 @@ class Wiring:
         given = ", ".join(f"'{feed.name}'" for feed in self.feeds[:20]) or "none"
         plural = "s" * (len(nodes) > 1)
         return InvalidArgument(f"missing input{plural} {listed}; got {given}", nodes[0].name)
+
+
+def _with_implied_dtypes(graph: Graph, feeds: list[Feed], engine: Engine) -> list[Feed]:
+    """Else `[1, 2]` fed in the middle of a float graph would be integers."""
+    unstated = tuple(feed.ref for feed in feeds if feed.dtype is None)
+    if not unstated:
+        return feeds
+    makers = replace(graph, outputs=unstated, targets=())
+    try:
+        typed = Program(makers, [], Library(makers, Setting(engine, Placing(), Ledger()))).written
+    except (InvalidArgument, UnsupportedOp, TooLarge):
+        return feeds  # They are cut off, so they need not make sense.
+    dtypes = {ref: typed.spec(made).dtype for ref, made in zip(unstated, typed.outputs)}
+    known = {ref: dtype for ref, dtype in dtypes.items() if dtype not in OPAQUE}
+    return [feed._replace(implied=known.get(feed.ref)) for feed in feeds]
 
 
 def _with_gradients(graph: Graph, query: Query, ports: Mapping[str, Port]) -> Graph:

@@ -75,7 +75,7 @@ def _backpropagate(
 
 def _through(g: Builder, node: Node, grads: list[Sym | None], varying: set[Ref]) -> Sequence[Any]:
     definition = OPS[node.op]
-    inputs = [g.outputs(g.nodes[name])[port] for name, port in node.inputs]
+    inputs = [Sym(g, ref, g.nodes[ref.node].outputs[ref.port]) for ref in node.inputs]
     outputs = g.outputs(node)
     if definition.gradient is not None:
         filled = [
@@ -96,7 +96,7 @@ def _through(g: Builder, node: Node, grads: list[Sym | None], varying: set[Ref])
             found = _backpropagate(
                 g, list(inner.nodes.values()), expansion, [fresh[i] for i in wanted], grads
             )
-            return [dict(zip(wanted, found)).get(i) for i in range(len(inputs))]
+            return list(map(dict(zip(wanted, found)).get, range(len(inputs))))
     raise UnsupportedOp(
         f"{node.op} has no gradient; put a StopGradient after it to treat it as constant"
     )

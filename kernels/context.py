@@ -11,6 +11,9 @@ from ..schemas.dtypes import DType
 from ..schemas.errors import InvalidArgument
 from .definition import Array
 
+KEPT_BYTES = 1 << 12
+"""The least that `keep` counts."""
+
 
 class RunContext:
     """A run with no limits. The executor's has a deadline and a memory budget."""
@@ -31,8 +34,8 @@ class RunContext:
     def hold(self, nbytes: int) -> None:
         """Count memory that no plan knows of against this run. A negative amount gives it back."""
 
-    def keep(self, array: Array) -> None:
-        """Count an array that outlasts the run against the budget, for as long as it lives."""
+    def keep(self, holder: object, nbytes: int) -> None:
+        """Count memory that outlasts the run against the budget, for as long as `holder` lives."""
 
 
 class _Current(threading.local):

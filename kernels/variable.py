@@ -9,6 +9,7 @@ import numpy as np
 from ..schemas.dtypes import RESOURCE, DType, dtype_name
 from ..schemas.errors import InvalidArgument, brief
 from ..schemas.shapes import NDArray, Shape, Spec, merge
+from ..schemas.tensor_values import text_bytes
 from .context import current
 from .rules import common_dtype
 
@@ -42,7 +43,7 @@ class Variable:
         """`fresh` is the caller's own array, which it gives up."""
         value = np.asarray(fresh, self.value_dtype)
         value.flags.writeable = False
-        current.run.keep(value)
+        current.run.keep(value, value.nbytes + text_bytes(value))
         with self.lock:
             self.value = value
         return value

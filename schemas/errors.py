@@ -1,6 +1,7 @@
 """The errors that callers see. Each class is one `code` of the HTTP contract."""
 
 import difflib
+import heapq
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -92,9 +93,16 @@ def error_from_body(body: dict[str, str]) -> Error:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The tail of a message about an unknown name: the nearest known one, if any is near."""
-    # Bounded, since a graph may have 200,000 names and each comparison is quadratic in length.
+    # Bounded, since a graph may have 200,000 names and a full comparison is cubic in length.
     spellings = {k.lower(): k for k, _ in zip(known, range(2000)) if len(k) < 200}
-    nearest = difflib.get_close_matches(name[:200].lower(), spellings, n=1)
+    rough = difflib.SequenceMatcher(b=name[:200].lower())
+
+    def shared_letters(spelling: str) -> float:
+        rough.set_seq1(spelling)
+        return rough.quick_ratio()
+
+    likely = heapq.nlargest(20, spellings, key=shared_letters)
+    nearest = difflib.get_close_matches(name[:200].lower(), likely, n=1)
     return f"; did you mean '{spellings[nearest[0]]}'?" if nearest else ""
 
 

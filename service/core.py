@@ -98,6 +98,7 @@ class Service:
             await asyncio.sleep(1)
             self.contexts.renew(self.jobs.contexts_in_use)
             self.contexts.expire()
+            self.planners.trim()
             self.engine.tensors.expire()
 
     def _declare_gauges(self) -> None:

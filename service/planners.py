@@ -4,11 +4,10 @@ import hashlib
 import pickle
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from ..executor.engine import Engine
+from ..executor.ledger import NODE_BYTES, arrays_of
 from ..executor.lru import Lru
 from ..executor.planner import Planner
 from ..schemas.errors import Error
@@ -17,10 +16,16 @@ from ..schemas.model import ModelDef
 from ..schemas.tensor_codec import check_spans, decode_tensor
 from .settings import Settings
 
-# Roughly what a node takes, through every pass and in one plan.
-_NODE_BYTES = 3000
 # Python's lists and floats against their pickle.
 _OBJECT_OVERHEAD = 4
+
+
+class _Cached(NamedTuple):
+    planner: Planner
+    model_bytes: int
+
+    def nbytes(self) -> int:
+        return self.model_bytes + self.planner.ledger.nbytes
 
 
 class Planners:
@@ -28,7 +33,7 @@ class Planners:
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self._engine = engine
-        self._cache: Lru[Planner] = Lru(settings.max_cached_graphs, settings.max_cached_bytes)
+        self._cache: Lru[_Cached] = Lru(settings.max_cached_graphs, settings.max_cached_bytes)
 
     def __len__(self) -> int:
         return len(self._cache)
@@ -40,18 +45,26 @@ class Planners:
         content = _Fingerprint(value)
         found = self._cache.get(content.digest)
         if found is not None:
-            return found
+            return found.planner
         model = ModelDef(read_graph(value, self._engine.limits, tail))
         planner = Planner(model, self._engine)
         weight = _weight(model) + content.size * _OBJECT_OVERHEAD
-        return self._cache.obtain(content.digest, lambda: planner, weight)
+        return self._add(content.digest, planner, weight)
 
     def registered(self, graph_id: str) -> Planner | None:
-        return self._cache.get(graph_id)
+        found = self._cache.get(graph_id)
+        return None if found is None else found.planner
 
     def remember(self, graph_id: str, planner: Planner, file_bytes: int) -> Planner:
-        weight = max(_weight(planner.model), file_bytes)
-        return self._cache.obtain(graph_id, lambda: planner, weight)
+        return self._add(graph_id, planner, max(_weight(planner.model), file_bytes))
+
+    def trim(self) -> None:
+        """Count the plans that were made since the last time."""
+        self._cache.reweigh(_Cached.nbytes)
+
+    def _add(self, key: str | bytes, planner: Planner, model_bytes: int) -> Planner:
+        cached = _Cached(planner, model_bytes)
+        return self._cache.obtain(key, lambda: cached, cached.nbytes()).planner
 
     def forget(self, graph_id: str) -> None:
         self._cache.discard(lambda key: key == graph_id)
@@ -100,6 +113,5 @@ def _field(value: Any, name: str, empty: Any) -> Any:
 
 
 def _weight(model: ModelDef) -> int:
-    nodes = [node for body in (model.graph, *model.graph.functions.values()) for node in body]
-    values = [*model.variables.values(), *(v for node in nodes for v in node.attrs.values())]
-    return len(nodes) * _NODE_BYTES + sum(v.nbytes for v in values if isinstance(v, np.ndarray))
+    nodes = sum(len(body.nodes) for body in (model.graph, *model.graph.functions.values()))
+    return nodes * NODE_BYTES + sum(array.nbytes for array in arrays_of(model))

@@ -8,18 +8,18 @@ import socket
 import ssl
 import sys
 import threading
+import time
 from contextlib import suppress
 from types import FrameType
 from typing import Any
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..executor.engine import Engine
-from ..schemas import json_text
-from ..schemas.errors import InvalidArgument, error_body
+from ..schemas.errors import InvalidArgument
 from .app import create_app
 from .call import LINE, Line
+from .connections import BoundedProtocol
 from .core import Service
 from .listening import listen, url_of
 from .logs import set_up_logging
@@ -32,7 +32,7 @@ logger = logging.getLogger("flowlane")
 _KEEP_ALIVE_SECONDS = 75
 
 
-class _Protocol(HttpToolsProtocol):
+class _Protocol(BoundedProtocol):
     """Keeps each request's Line up to date."""
 
     _line: Line | None = None
@@ -53,13 +53,6 @@ class _Protocol(HttpToolsProtocol):
         super().connection_lost(exc)
         if self._line is not None:
             self._line.lose()
-
-    def send_400_response(self, msg: str) -> None:
-        """For what isn't HTTP at all, and so never reaches the app."""
-        body = json_text.dumps(error_body(InvalidArgument("the request is not valid HTTP")))
-        head = b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close"
-        self.transport.write(b"%s\r\ncontent-length: %d\r\n\r\n%s" % (head, len(body), body))
-        self.transport.close()
 
 
 class BaseServer(uvicorn.Server):
@@ -83,6 +76,15 @@ class BaseServer(uvicorn.Server):
             **tls,
         )
         super().__init__(config)
+
+    async def on_tick(self, counter: int) -> bool:
+        """Ten times a second."""
+        if counter % 5 == 0:
+            now, seconds = time.monotonic(), self.service.settings.max_stall_seconds
+            for connection in list(self.server_state.connections):
+                assert isinstance(connection, BoundedProtocol)
+                connection.drop_if_stalled(now, seconds)
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """The port stays open while work drains, so that the probes can say so."""

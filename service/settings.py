@@ -76,7 +76,7 @@ class Settings(BaseSettings):
     max_memory_bytes: Size = _about(_DEFAULT.max_memory_bytes, "Memory for all runs together.")
     max_waiting: int = Field(_DEFAULT.max_waiting, ge=0, description="Requests in the queue.")
     max_run_seconds: Seconds = _about(_DEFAULT.max_run_seconds, "A run, with its time in queue.")
-    max_stall_seconds: Seconds = _about(30, "A pause in the middle of a body, in or out.")
+    max_stall_seconds: Seconds = _about(30, "Headers, or a pause in a body, in or out.")
     max_drain_seconds: Seconds = _about(30, "How long SIGTERM waits for work in progress.")
     max_cached_graphs: Count = _about(128, "Graphs kept in memory with their plans.")
     max_cached_bytes: Size = _about(1024 * MIB, "The size of those graphs together.")

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...kernels.attributes import Callee
 from ...kernels.builder import callees
+from ...kernels.context import checkpoint
 from ...kernels.definition import OpDef
 from ...kernels.registry import OPS, read_attributes
 from ...schemas.dtypes import dtype_name, parse_dtype
@@ -32,6 +33,7 @@ def needed_with_functions(graph: Graph) -> Iterator[Node]:
     """The nodes that the graph's roots need, and those of the functions that they use."""
     pending, seen = [graph], set()
     while pending:
+        checkpoint()
         body = pending.pop()
         for node in reachable(body.nodes, body.roots()):
             yield node
@@ -79,6 +81,7 @@ def check(graph: Graph, bind: Callable[[str, Node], Callee]) -> Graph:
     """`bind` gives the function that a node's attribute names."""
     nodes = {}
     for node in graph:
+        checkpoint()
         try:
             definition = OPS[node.op]
             definition.check_arity(len(node.inputs))

@@ -12,6 +12,7 @@ from ...schemas.dtypes import OPAQUE
 from ...schemas.graph import Node
 from ...schemas.limits import Limits
 from ...schemas.shapes import NDArray, Spec
+from ...schemas.tensor_values import text_bytes
 
 _ALWAYS_BYTES = 1 << 18
 _ALWAYS_FLOPS = 10**7
@@ -32,7 +33,12 @@ class Folder:
         with np.errstate(all="ignore"):
             result = bind(np, node, inputs)(*[spec.value for spec in inputs])
         values = [np.asarray(value) for value in ([result] if len(node.outputs) == 1 else result)]
-        self._room -= 0 if OPS[node.op].view else sum(value.nbytes for value in values)
+        if not OPS[node.op].view:
+            text = sum(map(text_bytes, values))
+            # The length of strings is known only now.
+            if text > min(_ALWAYS_BYTES, self._room):
+                return None
+            self._room -= text + sum(value.nbytes for value in values)
         return [_frozen(value) for value in values]
 
     def _can_compute(self, node: Node, inputs: Sequence[Spec]) -> bool:

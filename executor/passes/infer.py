@@ -8,9 +8,10 @@ from ...kernels.context import checkpoint
 from ...schemas.errors import Error, InvalidArgument, at_node
 from ...schemas.graph import Graph, Node, Ref
 from ...schemas.shapes import Spec
+from .growth import Growth
 
 
-def infer(graph: Graph, inputs: Sequence[Spec]) -> Graph:
+def infer(graph: Graph, inputs: Sequence[Spec], growth: Growth | None = None) -> Graph:
     given = dict(zip(graph.inputs, inputs))
     nodes: dict[str, Node] = {}
     for node in graph:
@@ -18,9 +19,11 @@ def infer(graph: Graph, inputs: Sequence[Spec]) -> Graph:
         try:
             specs = [_spec(nodes, ref) for ref in node.inputs]
             outputs = (given[node.name],) if node.name in given else infer_outputs(node, specs)
+            nodes[node.name] = node._replace(outputs=outputs)
+            if growth:
+                growth.add_links(nodes[node.name])
         except Error as error:
             raise at_node(error, *node.submitted) from None
-        nodes[node.name] = node._replace(outputs=outputs)
     for ref in graph.outputs:
         _spec(nodes, ref)
     return replace(graph, nodes=nodes)

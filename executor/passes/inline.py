@@ -12,6 +12,7 @@ from ...kernels.registry import OPS, read_attributes
 from ...schemas.errors import Error, InvalidArgument, at_node, brief, suggestion
 from ...schemas.graph import Graph, Node, Ref, in_dependency_order
 from ...schemas.limits import Limits
+from .growth import Growth
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _CONDITIONALS = ("If", "StatelessIf")
@@ -24,6 +25,7 @@ def inline(graph: Graph, limits: Limits) -> Graph:
         return graph
     nodes = dict(graph.nodes)
     depths: dict[str, int] = {}
+    growth = Growth(limits, "the graph's calls expand to")
     pending = graph.roots()
     seen = set(pending)
     while pending:
@@ -37,9 +39,8 @@ def inline(graph: Graph, limits: Limits) -> Graph:
                 depth = depths.get(node.name, 0) + 1
                 if depth > DEEPEST_CALL:
                     raise too_deep(name)
-                added = _instantiate(node, arguments, name, graph, nodes)
+                added = _instantiate(node, arguments, name, graph, nodes, growth)
                 depths.update(dict.fromkeys(added, depth))
-                limits.check("max_nodes", len(depths), "the graph's calls expand to {} nodes")
         except Error as error:
             raise at_node(error, *node.submitted) from None
         fresh = [name for name in nodes[node.name].dependencies() if name not in seen]
@@ -90,7 +91,12 @@ def _constant_truth(ref: Ref, nodes: dict[str, Node]) -> bool | None:
 
 
 def _instantiate(
-    call: Node, arguments: tuple[Ref, ...], name: str, graph: Graph, nodes: dict[str, Node]
+    call: Node,
+    arguments: tuple[Ref, ...],
+    name: str,
+    graph: Graph,
+    nodes: dict[str, Node],
+    growth: Growth,
 ) -> list[str]:
     function = find_function(graph, name)
     if len(arguments) != len(function.inputs):
@@ -99,7 +105,11 @@ def _instantiate(
         )
     body = in_dependency_order(function.nodes, function.roots())
     prefix = call.name + "/"
+    for node in body.values():
+        growth.add(node._replace(colocate=node.colocate + call.colocate), len(prefix))
+    growth.add_links(call._replace(inputs=function.outputs, controls=function.targets))
     while any(prefix + inner in nodes for inner in (*body, ":start")):
+        checkpoint()
         prefix += "/"
     # Whatever the call waited for, all of its body waits for.
     start = (prefix + ":start",) if call.controls else ()

@@ -207,7 +207,7 @@ def _reordered(graph: Graph, regions: _Regions, orders: dict[str, Order]) -> Gra
         syms = []
         for old, new in zip(node.inputs, inputs):
             ref = old if regions.is_inside(old, node) else new
-            x = g.outputs(nodes[ref.node])[ref.port]
+            x = Sym(g, ref, nodes[ref.node].outputs[ref.port])
             syms.append(
                 _transposed(x, order) if old in how.data and not regions.is_inside(old, node) else x
             )

@@ -1,6 +1,6 @@
 """The ops that can run with their tensors' axes in any order, and what changes when they do."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -36,7 +36,7 @@ def inverse(order: Order) -> Order:
 
 class Reorderable(NamedTuple):
     rank: int
-    data: Sequence[Ref]
+    data: Collection[Ref]
     """The inputs that take the new order."""
     dropped: Sequence[int] | None
     """The axes that the output lacks. None where it has them all, and a region can go on."""
@@ -59,7 +59,7 @@ def reorderable(graph: Graph, node: Node) -> Reorderable | None:
     rank = max(filter(None, ranks), default=0)
     if rank < 2 or None in ranks or any(specs[i].value is None for i in settings):
         return None
-    moved = [node.inputs[i] for i in data]
+    moved = dict.fromkeys(node.inputs[i] for i in data)
     if not _keeps_its_axes(node, specs) or any(node.inputs[i] in moved for i in unmoved):
         return None
     dropped: Sequence[int] | None = range(rank) if op == "Shape" else None

@@ -71,6 +71,7 @@ class _Compiler:
     def compile(self, text: str, target: Target) -> bytes:
         if len(text) > _MOST_MODULE_BYTES:
             raise Error(f"a generated kernel has {len(text):,} bytes of IR, too many to compile")
+        checkpoint()
         with self._lock:
             if self._timer is not None:
                 self._timer.cancel()

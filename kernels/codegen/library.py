@@ -11,6 +11,7 @@ from typing import Any
 
 from llvmlite import binding
 
+from ..context import checkpoint
 from .functions import Module
 from .launch import Kernel
 from .objects import object_code
@@ -32,6 +33,7 @@ class Code:
 
 
 def module_text(kernel: Kernel, target: Target) -> str:
+    checkpoint()
     module = Module()
     kernel.emit(module.function("kernel", kernel.parameters), target)
     return str(module)

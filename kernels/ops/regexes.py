@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from ...schemas.dtypes import BOOL, STRING
-from ...schemas.errors import InvalidArgument, brief
+from ...schemas.errors import InvalidArgument, TooLarge, brief
 from ...schemas.shapes import Spec
 from ..batch_rules import EACH_OF_FIRST
 from ..context import checkpoint
@@ -20,11 +20,17 @@ from .text import (
     total_length,
 )
 
+_LONGEST_PATTERN = 1 << 18
+# Nothing interrupts one search, and at worst it takes each instruction for each byte.
+_MOST_STEPS, _ALWAYS_SEARCHED = 5 * 10**9, 1000
+
 
 @lru_cache(maxsize=64)
 def _compiled(pattern: bytes) -> Any:
     import re2
 
+    if len(pattern) > _LONGEST_PATTERN:
+        raise TooLarge(f"a pattern may have {_LONGEST_PATTERN:,} bytes, got {len(pattern):,}")
     options = re2.Options()
     options.log_errors = False
     try:
@@ -33,6 +39,16 @@ def _compiled(pattern: bytes) -> Any:
         raise InvalidArgument(
             f"the pattern {brief(pattern)} is not a regular expression: {brief(error.args[0])}"
         ) from None
+
+
+def _searchable(text: bytes, regex: Any) -> bytes:
+    checkpoint()
+    if len(text) > _ALWAYS_SEARCHED and len(text) * regex.programsize > _MOST_STEPS:
+        raise TooLarge(
+            f"this pattern can search strings of up to {_MOST_STEPS // regex.programsize:,} "
+            f"bytes, got one of {len(text):,}"
+        )
+    return text
 
 
 def _rewrite_pieces(rewrite: bytes) -> list[bytes | int]:
@@ -58,7 +74,7 @@ def _character_length(text: bytes, position: int) -> int:
 
 def _replaced(text: bytes, regex: Any, pieces: list[bytes | int], everywhere: bool) -> bytes:
     """As RE2's own Replace and GlobalReplace, which its Python module does not offer."""
-    result = bytearray()
+    text, result = _searchable(text, regex), bytearray()
     position, last_end = 0, -1
     while position <= len(text) and (match := regex.search(text, position)):
         checkpoint()
@@ -120,7 +136,7 @@ def _full_match_shape(x: Spec, *, pattern: bytes) -> Any:
 @op("StaticRegexFullMatch", infer=_full_match_shape, batch=EACH_OF_FIRST, **ON_TEXT)
 def full_match(xp: ArrayModule, x: Array, *, pattern: bytes) -> Array:
     regex = _compiled(pattern)
-    return map_items(lambda text: regex.fullmatch(text) is not None, x, BOOL)
+    return map_items(lambda text: regex.fullmatch(_searchable(text, regex)) is not None, x, BOOL)
 
 
 def _fed_match_shape(x: Spec, pattern: Spec) -> Any:

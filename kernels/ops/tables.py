@@ -1,6 +1,7 @@
 """Lookup tables. A handle is the table itself, which its instance keeps between runs."""
 
 import threading
+from collections.abc import Iterable
 from itertools import repeat
 from typing import Any
 
@@ -11,7 +12,7 @@ from ...schemas.errors import InvalidArgument, brief
 from ...schemas.shapes import NDArray, Spec, merge
 from ..autodiff import no_gradient
 from ..batch_rules import ELEMENTWISE, reading
-from ..context import current
+from ..context import KEPT_BYTES, current
 from ..definition import Array, ArrayModule
 from ..registry import op
 from ..rules import common_dtype, require
@@ -23,6 +24,22 @@ _KEYS = INDICES | STRINGS
 _BYTES_PER_ENTRY = 120
 
 
+class _Share:
+    """A part of the memory budget, which goes back when this does."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+        current.run.keep(self, nbytes)
+
+
+def _bytes_of(pairs: Iterable[tuple[Any, Any]]) -> int:
+    return sum(_BYTES_PER_ENTRY + _length(key) + _length(value) for key, value in pairs)
+
+
+def _length(item: Any) -> int:
+    return len(item) if type(item) is bytes else 0
+
+
 class Table:
     dtype = RESOURCE
     shape = ()
@@ -31,11 +48,17 @@ class Table:
         self.name, self.key_dtype, self.value_dtype = name, key_dtype, value_dtype
         self.mutable = mutable
         self._entries: dict[Any, Any] | None = {} if mutable else None
+        self._shares: list[_Share] = []
+        self._uncounted = 0
+        """The entries' bytes less the shares', which don't shrink when a value does."""
         self._lock = threading.Lock()
 
     def __copy__(self) -> "Table":
         twin = Table(self.name, self.key_dtype, self.value_dtype, self.mutable)
         with self._lock:
+            shared = sum(share.nbytes for share in self._shares)
+            twin._shares = [_Share(shared)] if self.mutable else self._shares
+            twin._uncounted = self._uncounted
             # Only a mutable table's entries change in place.
             twin._entries = dict(self._entries or {}) if self.mutable else self._entries
         return twin
@@ -76,18 +99,27 @@ class Table:
                     old.keys() == entries.keys() and all(_same(old[k], entries[k]) for k in old),
                     f"the table {brief(self.name)} was initialised already, with other entries",
                 )
+                return
+            self._shares, self._uncounted = [_Share(_bytes_of(entries.items()))], 0
             self._entries = entries
 
     def insert(self, keys: NDArray, values: NDArray) -> None:
         require(self.mutable, f"the table {brief(self.name)} is not mutable")
-        pairs = self._pairs(keys, values)
+        new = dict(self._pairs(keys, values))
         with self._lock:
-            assert self._entries is not None
-            self._entries.update(pairs)
+            old = self._entries
+            assert old is not None
+            replaced = _bytes_of((key, old[key]) for key in new if key in old)
+            uncounted = self._uncounted + _bytes_of(new.items()) - replaced
+            if uncounted >= KEPT_BYTES:
+                self._shares.append(_Share(uncounted))
+                uncounted = 0
+            self._uncounted = uncounted
+            old.update(new)
 
     def _pairs(self, keys: NDArray, values: NDArray) -> list[tuple[Any, Any]]:
         self.require_dtypes(keys.dtype, values.dtype)
-        current.run.check_memory((len(self) + keys.size) * _BYTES_PER_ENTRY)
+        current.run.check_memory(keys.size * _BYTES_PER_ENTRY)
         return list(zip(np.ravel(keys).tolist(), np.ravel(values).tolist()))
 
 

@@ -6,11 +6,13 @@ from . import (
     jobs,
     open_inference,
     page,
+    reference,
     runs,
     server,
     tensorflow_serving,
     tensors,
 )
 
-_GROUPS = (runs, graphs, contexts, jobs, tensors, tensorflow_serving, open_inference, server, page)
+_GROUPS = [runs, graphs, contexts, jobs, tensors, tensorflow_serving, open_inference, server]
+_GROUPS += [page, reference]
 ROUTES = [route for group in _GROUPS for route in group.routes]

@@ -3,8 +3,6 @@
 from typing import Any
 
 import numpy as np
-from fastapi import Request
-from fastapi.openapi.docs import get_swagger_ui_html
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from ...kernels.attributes import Attribute
@@ -58,19 +56,6 @@ async def ready(call: Current) -> Reply:
 async def metrics(call: Current) -> Reply:
     """Metrics, in Prometheus's text format."""
     return Reply([await call.service.crew.metrics()], media_type=CONTENT_TYPE_LATEST.encode())
-
-
-@routes.add("GET", "/openapi.json", needs=Permit.OPEN, tag=None)
-async def openapi(call: Current, request: Request) -> Reply:
-    return json_reply(await call.service.aside(request.app.state.schema))
-
-
-@routes.add("GET", "/docs", needs=Permit.OPEN, tag=None)
-async def docs(call: Current) -> Reply:
-    page = get_swagger_ui_html(
-        openapi_url="openapi.json", title="Flowlane", swagger_favicon_url="data:,"
-    )
-    return Reply([page.body], media_type=b"text/html; charset=utf-8")
 
 
 def _ops() -> Reply:

@@ -1,7 +1,6 @@
 """What a run promises its caller: stopping, memory, ownership, tiers and traces."""
 
 import asyncio
-import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -29,12 +28,6 @@ def through(*ops):
 
 def finish_work(engine):
     engine.pool.shutdown(wait=True)
-
-
-def finish_chores(engine):
-    done = threading.Event()
-    engine.in_background(done.set)
-    assert done.wait(PATIENCE)
 
 
 def test_a_deadline_stops_the_work():
@@ -167,7 +160,7 @@ def test_a_hot_plan_is_tuned_in_the_background_and_other_shapes_follow_at_once()
         seen = []
         for _ in range(runs):
             seen.append(model.run({"x": ones(size)}).tier)
-            finish_chores(engine)
+            engine.chores.wait()
         return seen
 
     assert tiers(4, 9)[::8] == ["first", "tuned"]
@@ -225,7 +218,7 @@ def test_a_part_whose_shapes_depend_on_the_data_is_tuned_for_shapes_that_recur()
     def inner_steps(signs, bias=ones(1, 4)):  # noqa: B008
         x = ones(4, 3) * np.array(signs, np.float32)[:, None]
         result = model.run({"x": x, "bias": bias}, tier="tuned", trace=True)
-        finish_chores(engine)
+        engine.chores.wait()
         np.testing.assert_array_equal(result["y"], np.maximum(x[x[:, 0] > 0] @ weights + 1, 0))
         return "MatMul" in [event["args"].get("op") for event in result.trace]
 

@@ -310,3 +310,12 @@ def test_thousands_of_nodes_in_scopes_that_read_each_other(page):
     expect(page.locator(".edge")).to_have_count(3)
     drawn(page, "a").click()
     assert_legible(page)
+
+
+def test_the_reference_sends_an_example(page, http):
+    page.goto(f"{http.url}/docs")
+    live = page.locator(".opblock", has_text="/v2/health/live")
+    live.locator(".opblock-summary-control").click()
+    live.get_by_role("button", name="Try it out").click()
+    live.get_by_role("button", name="Execute").click()
+    expect(live.locator(".live-responses-table")).to_contain_text('"live": true')

@@ -23,3 +23,11 @@ def test_the_page_and_all_that_it_loads_need_no_key(tmp_path):
 def test_no_other_file_is_served(http):
     for name in ("missing.js", "..%2Fapp.py", "%2E%2E"):
         refused(http.get(f"/page/{name}"), 404, "not_found")
+
+
+def test_the_reference_needs_nothing_from_elsewhere(http):
+    page = http.get("/docs")
+    assert "default-src 'self'" in page.headers["content-security-policy"]
+    files = set(re.findall(r'(?:src|href)="([^"]+)"', page.text)) - {"data:,"}
+    assert len(files) == 2 and all("swagger-ui" in http.get(f"/{name}").text for name in files)
+    refused(http.get("/docs/favicon.png"), 404, "not_found")
