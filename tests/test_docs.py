@@ -77,7 +77,7 @@ def home(tmp_path_factory):
         tf.write(home / name, samples.affine())
     samples.tf1_model(home / "saved_model")
     write_trainable(home / "my_model")
-    half_plus(home / "models" / "half_plus_two" / "1", 2)
+    half_plus(home / "models" / "half_plus_two" / "123", 2)
     doubler = "g (float[N, 2] x) => (float[N, 2] y) { y = Add(x, x) }"
     put(home / "models/doubler/1/model.onnx", parse(doubler).SerializeToString())
     encoder = """g (int64[B, T] input_ids, int64[B, T] attention_mask, int64[B, T] token_type_ids)
