@@ -18,8 +18,8 @@ class Budget:
         self._limits.check("max_memory_bytes", nbytes + besides, "the run needs {} bytes of memory")
         if self.used + nbytes > self._limits.max_memory_bytes:
             raise ResourceExhausted(
-                f"the run needs {nbytes:,} more bytes of memory, but {self.used:,} of the budget of "
-                f"{self._limits.max_memory_bytes:,} are in use; try again"
+                f"the run needs {nbytes:,} more bytes of memory, but {self.used:,} of the budget "
+                f"of {self._limits.max_memory_bytes:,} are in use; try again"
             )
 
     def take(self, nbytes: int, besides: int = 0) -> None:

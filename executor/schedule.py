@@ -1,4 +1,4 @@
-"""A placed graph, costed and laid out in lanes. It binds no kernel, so its devices may be absent."""
+"""A placed graph, costed and laid out in lanes. It binds no kernel, so a device may be absent."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple

@@ -99,10 +99,7 @@ def written_list(items: Any, convert: Callable[[Any], Any] = list, step: int = 2
 def _has_few(data: bytes, mark: bytes) -> bool:
     """Finding one byte is many times faster than counting it."""
     at = -1
-    for _ in range(_FEW):
-        if (at := data.find(mark, at + 1)) < 0:
-            return True
-    return False
+    return any((at := data.find(mark, at + 1)) < 0 for _ in range(_FEW))
 
 
 def _check_depth(data: bytes, limits: Limits) -> None:

@@ -156,4 +156,4 @@ def _read_timeout(value: Any) -> float | None:
         return None
     if isinstance(value, bool) or not isinstance(value, Real) or value <= 0 or not value < math.inf:
         raise InvalidArgument(f"expected 'timeout_ms' to be a number above 0, got {brief(value)}")
-    return float(min(value, 1e18))
+    return float(value) if value < 1e18 else 1e18

@@ -42,7 +42,7 @@ def cut(body: Body) -> Cut | None:
     """None if it isn't worth remembering."""
     if not body.is_light:
         return None
-    text, frame, lists, end = body.text, [], [], 0
+    text, frame, lists, end = body.text, list[bytes](), list[bytes](), 0
     while (key := text.find(b'"data"', end, end + _LONGEST_FRAME)) >= 0:
         start = text.find(b"[", key)
         frame.append(text[end:start])
