@@ -51,7 +51,9 @@ class Model:
 @functools.cache
 def local_engine() -> Engine:
     """A program's own runs have no deadline unless they ask for one."""
-    return Engine(Limits(max_run_seconds=math.inf, max_waiting=2**31, max_idle_seconds=0))
+    engine = Engine(Limits(max_run_seconds=math.inf, max_waiting=2**31, max_idle_seconds=0))
+    os.register_at_fork(after_in_child=engine.renew_threads)
+    return engine
 
 
 def load(

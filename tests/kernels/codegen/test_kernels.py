@@ -1,3 +1,4 @@
+import asyncio
 import os
 import signal
 import subprocess
@@ -11,7 +12,8 @@ import flowlane
 from flowlane.kernels.codegen import library, native
 from flowlane.kernels.codegen.compiling import compile_apart
 from flowlane.kernels.codegen.target import Target
-from tests.executor.support import WIDTHS, engine_of_width, load_on
+from flowlane.model import local_engine
+from tests.executor.support import PATIENCE, WIDTHS, engine_of_width, load_on
 from tests.kernels.codegen import networks
 from tests.kernels.codegen.guarded import guard_pages
 from tests.kernels.table import assert_close, sample
@@ -93,6 +95,13 @@ def test_winograd_keeps_a_special_value_where_the_direct_way_has_it(special, ker
     assert "Interpolate" in {type(kernel).__name__ for kernel in kernels}
 
 
+@pytest.mark.parametrize("perm", [(1, 0, 2), (-2, 0, 2), (1, -3, -1)])
+def test_a_kernel_writes_straight_to_its_transpose_however_the_axes_are_counted(perm):
+    g, x = flowlane.Graph(), sample(2, 3, 9)
+    g.op("Transpose", g.placeholder("x", "float32") + 1, perm, name="y")
+    assert_close(flowlane.load(g).run({"x": x}, tier="tuned")["y"], (x + 1).transpose(perm))
+
+
 def test_other_sizes_share_kernels_and_packed_weights(kernels, monkeypatch):
     g, weights = flowlane.Graph(), sample(40, 70)
     g.op("Softmax", g.op("Tanh", g.placeholder("x", "float32") @ weights), name="y")
@@ -134,6 +143,28 @@ def test_a_forked_child_runs_a_tuned_plan():
         try:
             got = model.run(feeds, tier="tuned")
             os._exit(not all(np.array_equal(got[name], want[name]) for name in want))
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_awaits_runs_and_tunes_in_the_background():
+    g, x = flowlane.Graph(), {"x": sample(3)}
+    g.op("Tanh", g.placeholder("x", "float32"))
+
+    def last_tier():
+        model = flowlane.load(g)
+        for _ in range(10):
+            asyncio.run(model.run_async(x, timeout_ms=PATIENCE * 1000))
+        local_engine().chores.wait()
+        return model.run(x).tier
+
+    assert last_tier() == "tuned"
+    if (child := os.fork()) == 0:
+        try:
+            signal.alarm(PATIENCE)
+            os._exit(last_tier() != "tuned")
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
