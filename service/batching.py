@@ -1,9 +1,9 @@
 """Joining concurrent requests into one run, where that is proved to change no answer.
 
-Nothing waits for company. A request runs at once unless every core is busy with its like, or one
-like it has begun in this turn of the event loop, which is how a short model's requests come
-together. Only requests of equal shapes are joined, and in powers of two, since each size has a
-plan of its own. Used only on the event loop.
+There is no timer. Requests wait while every core is busy with their like, or while each turn of the
+event loop brings more of them, which is how a short model's come together. One that finds the model
+idle runs at once. Only equal shapes are joined, and in powers of two, since each size has a plan of
+its own. Used only on the event loop.
 """
 
 import asyncio
@@ -50,6 +50,8 @@ class _Group:
         self.waiting: deque[_Member] = deque()
         self.running = 0
         self.gathering = False
+        self.had_company = False
+        """Whether the last request to find it free was followed by several."""
         self.axes: dict[int, Sequence[int | None]] = {}
         """Where to cut the outputs, for each number of members that has been proved."""
 
@@ -79,11 +81,13 @@ class Batcher:
         group = self._group(request)
         if group.most < 2:
             return await self._alone(request, run, True, group.rows)
-        if group.gathering or group.waiting or group.running >= self._slots:
+        is_free = not (group.gathering or group.waiting or group.running >= self._slots)
+        if is_free:
+            group.gathering = True
+            asyncio.get_running_loop().call_soon(self._end_turn, group, 0)
+        if group.had_company or not is_free:
             result = await self._joined(group, request, run)
             return await self._alone(request, run, True, group.rows) if result is None else result
-        group.gathering = True
-        asyncio.get_running_loop().call_soon(self._end_turn, group)
         group.running += 1
         try:
             return await self._alone(request, run, True, group.rows)
@@ -142,9 +146,13 @@ class Batcher:
         except TimeoutError:
             raise run.late() from None
 
-    def _end_turn(self, group: _Group) -> None:
-        group.gathering = False
-        self._dispatch(group)
+    def _end_turn(self, group: _Group, before: int) -> None:
+        """Gathering ends with the first turn of the loop that brings nobody."""
+        if before < (count := len(group.waiting)) < group.most:
+            asyncio.get_running_loop().call_soon(self._end_turn, group, count)
+        else:
+            group.gathering, group.had_company = False, count > 1
+            self._dispatch(group)
 
     def _dispatch(self, group: _Group) -> None:
         while group.waiting and not group.gathering and group.running < self._slots:

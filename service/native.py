@@ -19,7 +19,7 @@ from .encoding import check_reply_size, parse, wire_tensor
 from .failures import Elsewhere
 from .pipeline import Runner
 from .reply import Reply, binary_reply, json_reply
-from .repository.version import Version, read_selector
+from .repository.version import read_selector
 
 if TYPE_CHECKING:
     from .core import Service
@@ -87,7 +87,7 @@ class NativeCodec:
         if self.source == "model":
             version = self._service.models.find(self.name, read_selector(self._version))
             if self._permit < Permit.FULL:
-                _refuse_inner_tensors(self._request, version)
+                version.refuse_inner_tensors(self._request)
             return version
         if self.source == "context":
             return self._service.contexts.find(self.name)
@@ -132,18 +132,6 @@ def _read(inputs: Any, fields: dict[str, Any], tail: memoryview | None) -> Reque
 def _remembered(marshalled_fields: bytes) -> Request:
     """A caller sends the same outputs and options each time, and reading them takes a while."""
     return _read(None, marshal.loads(marshalled_fields), None)
-
-
-def _refuse_inner_tensors(request: Request, version: Version) -> None:
-    """Else a key that is limited to inference could read the weights."""
-    _, declared = version.signature(request.query.signature)
-    inner = request.inputs.keys() - declared.inputs.keys()
-    inner |= set(request.query.outputs or ()) - declared.outputs.keys()
-    if inner:
-        raise Forbidden(
-            f"this key is limited to the model's own inputs and outputs, as its metadata spells "
-            f"them; got {brief(min(inner))}"
-        )
 
 
 def _refuse_unknown(fields: dict[str, Any], known: frozenset[str]) -> None:

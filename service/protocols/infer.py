@@ -1,7 +1,6 @@
 """The codec of the Open Inference Protocol, with Triton's binary and classification extensions."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +10,8 @@ from ...schemas.requests import Request
 from ...schemas.result import Result
 from ...schemas.shapes import NDArray
 from ...schemas.tensor_codec import to_bytes
-from ..call import Body
+from ..access import Permit
+from ..call import Body, Call
 from ..encoding import check_reply_size
 from ..pipeline import Runner
 from ..reply import Reply, binary_reply, json_reply
@@ -19,21 +19,22 @@ from .descriptions import DATATYPES
 from .infer_request import read_request, reshape
 from .values import nested
 
-if TYPE_CHECKING:
-    from ..core import Service
-
 # The text of fewer numbers than this is too small to be worth counting.
 _COUNTED_SIZE = 1024
 
 
 class InferCodec:
-    def __init__(self, service: "Service", name: str, selector: int | str | None) -> None:
-        self._service, self._name, self._selector = service, name, selector
+    def __init__(self, call: Call, name: str, selector: int | str | None) -> None:
+        self._service, self._permit = call.service, call.permit
+        self._name, self._selector = name, selector
 
     def decode(self, body: Body) -> Request:
         self._version = self._service.models.find(self._name, self._selector)
         inputs, self._asked = read_request(body, self._version, self._service.limits)
-        return Request(inputs, self._asked.query, "auto", self._asked.timeout_ms)
+        request = Request(inputs, self._asked.query, "auto", self._asked.timeout_ms)
+        if self._permit < Permit.FULL:
+            self._version.refuse_inner_tensors(request)
+        return request
 
     async def runner(self) -> Runner:
         return self._version

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ...executor.describe import Interface
 from ...executor.instance import Instance
 from ...executor.run import Run
-from ...schemas.errors import InvalidArgument, brief
+from ...schemas.errors import Forbidden, InvalidArgument, brief
 from ...schemas.requests import Request
 from ...schemas.result import Result
 from ..batching import Batcher
@@ -79,6 +79,17 @@ class Version:
         if found.problem:
             raise type(found.problem)(found.problem.message, found.problem.node)
         return name, found
+
+    def refuse_inner_tensors(self, request: Request) -> None:
+        """Else a key that is limited to inference could read the weights."""
+        _, declared = self.signature(request.query.signature)
+        inner = request.inputs.keys() - declared.inputs.keys()
+        inner |= set(request.query.outputs or ()) - declared.outputs.keys()
+        if inner:
+            raise Forbidden(
+                f"this key is limited to the model's own inputs and outputs, as its metadata "
+                f"spells them; got {brief(min(inner))}"
+            )
 
     def batching(self) -> dict[str, Any]:
         """Whether the latest shapes to be examined were fit for it, and why not."""

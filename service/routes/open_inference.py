@@ -48,7 +48,7 @@ async def infer(call: Call, name: str, selector: int | str | None) -> Reply:
     In the binary form, the header Inference-Header-Content-Length gives the length of the JSON,
     and the tensors' bytes follow it in order.
     """
-    return await pipeline.answer(call, InferCodec(call.service, name, selector))
+    return await pipeline.answer(call, InferCodec(call, name, selector))
 
 
 @routes.add("GET", "/v2", needs=Permit.INFER)

@@ -68,6 +68,27 @@ def test_a_batch_that_is_nearly_full_is_made_up(engine):
     assert answers == [[n + 1] for n in range(15)] and sizes == [1, 14]
 
 
+def test_only_a_busy_model_gathers_before_it_runs(engine):
+    sizes = []
+    instance = Instance(Planner(read_source(adding(1), engine.limits), engine))
+    batcher = Batcher(instance, 64, lambda requests, rows, result: sizes.append(requests))
+
+    async def one(turns_late):
+        for _ in range(turns_late):
+            await asyncio.sleep(0)
+        await batcher.run_async(read_request({"x": np.float32([1])}, {}), engine.new_run(), True)
+
+    async def burst(*lateness):
+        sizes.clear()
+        await asyncio.gather(*map(one, lateness))
+        return sorted(sizes)
+
+    async def bursts():
+        return [await burst(*each) for each in [(0, 0, 0), (0, 0, 1, 1), (0,), (0, 0, 0)]]
+
+    assert asyncio.run(bursts()) == [[1, 2], [4], [1], [1, 2]]
+
+
 def test_the_limit_counts_rows(engine):
     rows = floats(*[[n, -n] for n in range(9)])
     assert together(engine, adding(0), rows, most=9) == ([x.tolist() for x in rows], [1, 4, 4])

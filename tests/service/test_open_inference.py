@@ -258,5 +258,6 @@ def test_a_key_for_inference_cannot_control_the_repository(tmp_path):
         http.headers["authorization"] = "Bearer 0123456789abcdef0123456789abcdef"
         ok(infer(http, "m", tensor([1])))
         ok(http.run(model="m", inputs={"x": [1]}))
+        refused(infer(http, "m", tensor([1]), outputs=[{"name": "c"}]), 403, "forbidden", "'c'")
         for verb in ("load", "unload"):
             refused(control(http, "m", verb), 403, "forbidden")
