@@ -54,13 +54,11 @@ def _parse(data: bytes) -> Any:
         if b"NaN" not in data and b"Infinity" not in data:
             raise InvalidArgument(f"invalid JSON: {error}") from None
     try:
-        parsed = json.loads(data.decode())
-        # Unlike orjson, json lets lone surrogates through, and they cannot be written back.
-        if b"\\ud" in data or b"\\uD" in data:
-            json.dumps(parsed, ensure_ascii=False).encode()
+        # Unlike orjson, json lets lone surrogates through, and takes 1e999 for infinity.
+        orjson.loads(data.replace(b"NaN", b"0  ").replace(b"Infinity", b"0       "))
+        return json.loads(data.decode())
     except (ValueError, RecursionError) as error:
         raise InvalidArgument(f"invalid JSON: {error}") from None
-    return parsed
 
 
 def dumps(value: Any) -> bytes:

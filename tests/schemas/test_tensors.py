@@ -57,3 +57,9 @@ def test_special_values_survive_a_round_trip(encoding):
 def test_a_bad_tensor_is_refused_with_its_cause(tensor, message):
     with pytest.raises(InvalidArgument, match=message):
         decode_tensor(tensor)
+
+
+@pytest.mark.parametrize("text", [b"[NaN, 1e999]", b'["NaN", 1e999]', b'[-Infinity, "\\ud800"]'])
+def test_a_bare_token_lets_nothing_else_through(text):
+    with pytest.raises(InvalidArgument, match="invalid JSON"):
+        json_text.loads(text, Limits())
