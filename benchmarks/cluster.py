@@ -1,6 +1,6 @@
 """What a hop between workers costs, and what two workers gain on two heavy branches.
 
-python -m benchmarks.cluster [--runs 30]
+python -m benchmarks.cluster [--runs 15]
 """
 
 import argparse
@@ -52,29 +52,30 @@ def branches(tasks: Sequence[int]) -> flowlane.Graph:
 
 
 def timed(
-    engine: Engine, graph: flowlane.Graph, inputs: Mapping[str, Any], runs: int
-) -> tuple[float, flowlane.Result]:
-    """The median in milliseconds, and the answer."""
-    model = flowlane.Model(Planner(read_source(graph, engine.limits), engine))
-    model.warm_up(inputs, placement="strict")
-    times = []
-    for _ in range(runs + 1):
-        start = time.perf_counter()
-        result = model.run(inputs, placement="strict")
-        times.append((time.perf_counter() - start) * 1e3)
-    return statistics.median(times[1:]), result
+    engine: Engine, graphs: Sequence[flowlane.Graph], inputs: Mapping[str, Any], runs: int
+) -> tuple[list[float], list[flowlane.Result]]:
+    """Medians in milliseconds, and the answers. The graphs take turns, so drift favours none."""
+    models = [flowlane.Model(Planner(read_source(g, engine.limits), engine)) for g in graphs]
+    for model in models:
+        model.warm_up(inputs, placement="strict")
+    answers = [model.run(inputs, placement="strict") for model in models]
+    times: list[list[float]] = [[] for _ in models]
+    for _ in range(runs):
+        for model, taken in zip(models, times):
+            start = time.perf_counter()
+            model.run(inputs, placement="strict")
+            taken.append((time.perf_counter() - start) * 1e3)
+    return list(map(statistics.median, times)), answers
 
 
 def measure(engine: Engine, runs: int) -> float:
     print("tensor    one part    each further hop")
     for label, size in (("4 B", 1), ("1 MB", 250_000), ("16 MB", 4_000_000)):
-        inputs = {"x": np.ones(size, np.float32)}
-        one, five = (timed(engine, chain(parts), inputs, runs)[0] for parts in (1, 5))
+        one, five = timed(engine, [chain(1), chain(5)], {"x": np.ones(size, np.float32)}, runs)[0]
         print(f"{label:<6} {one:8.1f} ms {(five - one) / 4:12.1f} ms")
     inputs = {"x": np.random.default_rng(1).normal(size=(ROWS, WIDTH)).astype(np.float32)}
-    (together, want), (apart, got) = (
-        timed(engine, branches(tasks), inputs, max(runs // 6, 1)) for tasks in ((0, 0), (0, 1))
-    )
+    graphs = [branches((0, 0)), branches((0, 1))]
+    (together, apart), (want, got) = timed(engine, graphs, inputs, runs)
     np.testing.assert_allclose(got["y"], want["y"], rtol=1e-3, atol=1e-3)
     print(f"two branches: {together:.0f} ms on one worker, {apart:.0f} ms on two")
     return together / apart
@@ -82,7 +83,7 @@ def measure(engine: Engine, runs: int) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=30)
+    parser.add_argument("--runs", type=int, default=15)
     runs = parser.parse_args().runs
     with local_cluster() as processes:
         engine = Engine(accelerators=())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from ...kernels.context import current
-from ...schemas.errors import InvalidArgument, Unavailable, brief
+from ...schemas.errors import DeadlineExceeded, InvalidArgument, Unavailable, brief
 from ...schemas.graph import Graph
 from ..engine import Engine
 from ..machine import Residence
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 # Smaller inputs ride in their task, which saves a round trip but stays in the scheduler's memory.
 _SCATTERED_BYTES = 1 << 20
-_TUNING_SECONDS = 600
 
 
 def join(engine: Engine, address: str) -> "Cluster":
@@ -90,7 +89,9 @@ class Cluster:
         if isinstance(caller, Run):
             ask()
         else:
-            Run(part.engine.budget, _TUNING_SECONDS).perform(ask)
+            # A busy worker must not hold up the tuner. It tunes a part itself once that is hot.
+            with suppress(DeadlineExceeded):
+                part.engine.new_run().perform(ask)
 
     def call(
         self, worker: Worker, owner: object, contents: object, task: "Task", *more: Any

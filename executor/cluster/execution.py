@@ -66,6 +66,7 @@ class Execution:
                 except Lost as loss:
                     if self._part.strict:
                         raise loss.refusal() from None
+                    loss.forget_frames()
                     again = True
         except BaseException as failure:
             # The traceback may keep the futures for long. Other lanes must learn why they went.

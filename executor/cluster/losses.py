@@ -25,6 +25,12 @@ class Lost(Exception):
     def __init__(self, worker: Worker) -> None:
         super().__init__(f"the worker {worker_name(worker.site)} was lost")
 
+    def forget_frames(self) -> None:
+        """They are in cycles, which would keep tensors on workers until the next collection."""
+        error: BaseException | None = self
+        while error is not None:
+            error.__traceback__, error = None, error.__context__
+
     def refusal(self) -> Unavailable:
         return Unavailable(f"{self}, and strict placement forbids running its part elsewhere")
 

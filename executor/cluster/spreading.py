@@ -12,6 +12,7 @@ from ...schemas.errors import Cancelled, Unavailable
 from ...schemas.requests import Request
 from ...schemas.result import Result
 from ..kept import refers_to_tensors
+from ..passes.check import needed_with_functions
 from ..planner import Planner
 from ..run import Run
 from .cargo import Parcel
@@ -50,12 +51,14 @@ class Spreader:
         values = zip(wiring.feeds, request.inputs.values())
         arrays = [feed.read(value, request.tail) for feed, value in values]
         inputs = Parcel(arrays, request._replace(inputs=dict.fromkeys(request.inputs), tail=None))
+        ops = OPS.keys() & {node.op for node in needed_with_functions(wiring.graph)}
         for attempt in range(1, _MOST_ATTEMPTS + 1):
-            if (worker := self._take()) is None:
+            if (worker := self._take(ops)) is None:
                 break
             try:
                 return self._run_on(worker, planner, inputs)
             except Lost as loss:
+                loss.forget_frames()
                 if attempt == _MOST_ATTEMPTS:
                     raise Unavailable(f"{loss}, as were the others that ran this job") from None
             finally:
@@ -63,8 +66,8 @@ class Spreader:
                     self._busy -= Counter([worker])
         return None
 
-    def _take(self) -> Worker | None:
-        able = [worker for worker in self._cluster.roster.present() if worker.ops >= OPS.keys()]
+    def _take(self, ops: set[str]) -> Worker | None:
+        able = [worker for worker in self._cluster.roster.present() if worker.ops >= ops]
         with self._lock:
             worker = min(able, key=self._load, default=None)
             self._busy.update([worker] if worker else [])

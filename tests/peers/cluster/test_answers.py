@@ -120,8 +120,7 @@ def test_weights_go_once_for_all_runs_and_shapes_and_leave_with_their_model(rig)
     def kept_after(rows):
         x = sample(rows, 256)
         assert_close(model.run({"x": x})["y"], x @ weights)
-        wait_until(lambda: not any("run_part" in key for key in rig.tasks()))
-        return rig.tasks()
+        return {key for key in rig.tasks() if "run_part" not in key and "tune_part" not in key}
 
     first = kept_after(1)
     assert len(first) == 2, "the weight and the part"
