@@ -9,9 +9,11 @@ from ...schemas.dtypes import BOOL, VARIANT, DType
 from ...schemas.errors import InvalidArgument
 from ...schemas.shapes import Spec
 from ..definition import Array, ArrayModule
-from ..registry import op
+from ..registry import host_ops
 from ..rules import require
 from ..tensor_list import Cell
+
+op = host_ops("optionals live there")
 
 
 class Optional:

@@ -14,7 +14,7 @@ from ...schemas.errors import InvalidArgument
 from ...schemas.shapes import Shape, Spec
 from ..context import checkpoint
 from ..definition import Array, ArrayModule
-from ..registry import op
+from ..registry import host_ops
 from ..rules import as_int, common_dtype, known_int, require
 from ..tensor_list import TensorList
 from .list_rules import (
@@ -27,6 +27,8 @@ from .list_rules import (
     row_shape,
     rows,
 )
+
+op = host_ops("tensor arrays live there")
 
 
 class TensorArray:
