@@ -163,7 +163,9 @@ def test_shell_examples(page, http, capsys):
     variables, latest_id = {}, "ID"
     for line, shown in (each for text in blocks(page, "sh", "console") for each in commands(text)):
         line = re.sub(r"\bID\b", latest_id, Template(line).safe_substitute(variables))
-        program, *arguments = words = shlex.split(line, comments=True)
+        words = shlex.split(line, comments=True)
+        # A variable that is set for one command.
+        program, *arguments = words = words[1:] if "=" in words[0] and words[1:] else words
         if "=" in program and not arguments:
             variables.update([program.split("=", 1)])
         elif words[:2] == ["flowlane", "serve"]:

@@ -83,6 +83,8 @@ def find_models(root: Path) -> tuple[dict[str, Source], list[str]]:
                 notes.append(f"skipped '{path.name}': {why}")
             else:
                 models[name] = Source(path)
+        # If the root went away meanwhile, its entries only seemed to be no models.
+        _entries(root)
         return models, notes
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import flowlane
+from flowlane.service.repository import layout
 from flowlane.service.repository import model as model_module
 from flowlane.service.repository.layout import Source, find_models, model_file, read_contents
 from tests.importers import writing as tf
@@ -273,6 +274,19 @@ def test_damage_is_contained_and_repairs_are_picked_up(tmp_path):
         put(models / "new.json", adding(5))
         (models / "good.json").unlink()
         eventually(lambda: (answer(http, "new"), answer(http, "good")) == (5, 404))
+
+
+def test_a_repository_that_goes_away_during_a_scan_is_unreadable_not_empty(tmp_path, monkeypatch):
+    root, list_folder = put(tmp_path / "models" / "m.json", adding(1)).parent, layout._entries
+
+    def then_gone(folder):
+        entries = list_folder(folder)
+        root.rename(tmp_path / "away")
+        return entries
+
+    monkeypatch.setattr(layout, "_entries", then_gone)
+    with pytest.raises(flowlane.Error, match="models"):
+        find_models(root)
 
 
 def test_readiness(tmp_path, monkeypatch):
