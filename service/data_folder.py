@@ -70,7 +70,7 @@ class DataFolder:
         try:
             root.mkdir(0o700, parents=True, exist_ok=True)
             self._database = sqlite3.connect(
-                root / "flowlane.sqlite3", 30, isolation_level=None, check_same_thread=False
+                root / "flowlane.sqlite3", timeout=30, isolation_level=None, check_same_thread=False
             )
         except (OSError, sqlite3.Error) as error:
             raise _unusable(root, error) from None
