@@ -15,13 +15,14 @@ from tests.importers.onnx.support import load
 
 TARGET = 0.88
 PLAIN = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in REALS - {BFLOAT16} | BOOLS}
+RANDOM = "expects the numbers that NumPy's generator draws"
 
 # Every case that fails, by cause: its name's pattern, how it fails, and how many there are.
 FAILURES = {
     "DequantizePacked is unsupported": (r"dequantizepacked_", flowlane.Error, 5),
     "ImageDecoder is unsupported": (r"image_decoder_", flowlane.Error, 9),
     "TfIdfVectorizer is unsupported": (r"tfidfvectorizer_", flowlane.Error, 7),
-    "expects the numbers that NumPy's generator draws": (
+    RANDOM: (
         r"bernoulli|training_dropout(_default)?(_mask)?$",
         AssertionError,
         10,
@@ -119,6 +120,9 @@ def test_only_the_listed_cases_fail(cases, tmp_path, capsys, change, tier):
             check(case, tmp_path, change, tier)
         except (AssertionError, flowlane.Error) as error:
             causes[cause_of(case.name, error)] += 1
+        else:
+            # A few random numbers may match by luck, which is no pass.
+            causes[RANDOM] += cause_of(case.name, AssertionError()) == RANDOM
     passed = len(cases) - causes.total()
     with capsys.disabled():
         print(f"\nONNX node tests, {change.__name__}: {passed} of {len(cases)} pass")
