@@ -12,7 +12,7 @@ def views_of(launch: Launch) -> list[View]:
 
 
 def lay_out(
-    launches: Sequence[Launch], outside: Collection[Buffer], reuse: bool = True
+    launches: Sequence[Launch], outside: Collection[Buffer]
 ) -> tuple[dict[Buffer, int], int]:
     """The offset of each buffer that is neither constant nor `outside`, and the arena's size."""
     used = [
@@ -27,7 +27,7 @@ def lay_out(
     offsets: dict[Buffer, int] = {}
     space = _Space()
     for time, (launch, buffers) in enumerate(zip(launches, used)):
-        dying = [buffer for buffer in dict.fromkeys(buffers) if last_use[buffer] == time and reuse]
+        dying = [buffer for buffer in dict.fromkeys(buffers) if last_use[buffer] == time]
         for old, new in launch.in_place:
             fresh = new.buffer in last_use and new.buffer not in offsets
             if fresh and old.buffer in dying and _can_overwrite(launch, old, new):
