@@ -10,14 +10,13 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
+from .chunks import chunks
 from .context import check_memory, checkpoint
 from .definition import Array, ArrayModule
 from .windows import Sweep
 
-# Smaller chunks lose time to BLAS repacking the filter for each; larger ones leave the cache.
-_CHUNK_BYTES = 4 << 20
+# With more outputs than this for each channel, a product is quicker than a pass for each.
+_MOST_PASSES = 4
 
 
 def patches(xp: ArrayModule, x: Array, sweeps: Sequence[Sweep]) -> Array:
@@ -44,19 +43,6 @@ def _padded(xp: ArrayModule, x: Array, sweeps: Sequence[Sweep]) -> Array:
     return padded
 
 
-def chunks(positions: Sequence[int], bytes_each: int) -> Iterator[tuple[slice, ...]]:
-    """Cut the leading axes of an array into contiguous blocks of bounded size."""
-    most = max(_CHUNK_BYTES // bytes_each, 1)
-    axis = next(i for i in range(len(positions)) if math.prod(positions[i + 1 :]) <= most)
-    size = positions[axis]
-    count = -(-size // (most // math.prod(positions[axis + 1 :])))
-    for outer in np.ndindex(*positions[:axis]):
-        for i in range(count):
-            checkpoint()
-            part = slice(size * i // count, size * (i + 1) // count)
-            yield (*[slice(j, j + 1) for j in outer], part)
-
-
 def overlaps(sweeps: Sequence[Sweep]) -> Iterator[tuple[tuple[int, ...], Any, Any]]:
     """Each tap that touches the input, with an index into the outputs and one into the inputs."""
     live = [[(tap, *o) for tap in range(s.taps) if (o := s.overlap(tap))] for s in sweeps]
@@ -73,13 +59,15 @@ def convolve(xp: ArrayModule, x: Array, w: Array, sweeps: Sequence[Sweep]) -> Ar
     groups, matrix = x.shape[-1] // w.shape[-2], w.reshape(-1, w.shape[-1])
     if groups == 1 and all(s.is_identity for s in sweeps):
         return (x.reshape(-1, len(matrix)) @ matrix).reshape(shape)
-    windows, y = patches(xp, x, sweeps), xp.empty(shape, x.dtype)
+    windows, y, each = patches(xp, x, sweeps), xp.empty(shape, x.dtype), shape[-1] // groups
     for chunk in chunks(shape[:-1], groups * len(matrix) * x.itemsize):
         part, out = windows[chunk], y[chunk]
         if groups == 1:
             xp.matmul(part.reshape(-1, len(matrix)), matrix, out=out.reshape(-1, shape[-1]))
-        elif groups == x.shape[-1] == shape[-1]:
-            out[...] = _channel_by_channel(xp, part, w).reshape(out.shape)
+        elif groups == x.shape[-1] and each <= _MOST_PASSES:
+            for i in range(each):
+                share = out[..., i::each]
+                share[...] = _channel_by_channel(xp, part, w[..., i::each]).reshape(share.shape)
         else:
             product = _group_patches(part, w.shape, groups) @ _by_group(matrix, groups)
             out[...] = product.swapaxes(0, 1).reshape(out.shape)
@@ -131,8 +119,20 @@ def filter_gradient(
     if x.size == 0 or grad.size == 0:
         return xp.zeros(shape, x.dtype)
     groups, depth = x.shape[-1] // shape[-2], math.prod(shape[:-1])
+    if groups == x.shape[-1] == shape[-1]:
+        return _depthwise_gradient(xp, x, shape, grad, sweeps)
     windows, total = patches(xp, x, sweeps), xp.zeros((groups, depth, shape[-1] // groups), x.dtype)
     for chunk in chunks(grad.shape[:-1], groups * depth * x.itemsize):
         rows = _group_patches(windows[chunk], shape, groups)
         total += rows.swapaxes(1, 2) @ _by_group(grad[chunk], groups)
     return total.swapaxes(0, 1).reshape(shape)
+
+
+def _depthwise_gradient(
+    xp: ArrayModule, x: Array, shape: Sequence[int], grad: Array, sweeps: Sequence[Sweep]
+) -> Array:
+    """The width is summed last, which makes long inner loops and short running totals."""
+    dw, axes = xp.zeros(shape, x.dtype), "ijklmn"[: len(sweeps)] + "xc"
+    for tap, outputs, inputs in overlaps(sweeps):
+        dw[tap] = xp.einsum(f"{axes},{axes}->xc", x[inputs], grad[outputs]).sum(0, x.dtype)
+    return dw

@@ -10,8 +10,8 @@ from ...schemas.dtypes import FLOAT32, FLOAT64, INT32
 from ...schemas.errors import InvalidArgument, brief
 from ...schemas.shapes import Dim, NDArray, Spec
 from ..batch_rules import before_last
+from ..chunks import chunks
 from ..context import check_memory, checkpoint
-from ..convolve import chunks
 from ..definition import Array, ArrayModule, Host
 from ..registry import op
 from ..rules import as_int, common_dtype, known_int, require, with_rank

@@ -1,13 +1,17 @@
 """Crops, patches and colour spaces of images."""
 
+from functools import partial
 from typing import Any, Literal
+
+import numpy as np
 
 from ...schemas.dtypes import FLOAT32, FLOATS, INDICES, INT64, PLAIN, REALS
 from ...schemas.shapes import Spec, merge_dim
 from ..attributes import Ints
 from ..batch_rules import PER_IMAGE, before_last
 from ..builder import Builder, Sym
-from ..convolve import chunks, patches
+from ..chunks import chunks
+from ..convolve import patches
 from ..definition import Array, ArrayModule, Host
 from ..registry import composite, op
 from ..rules import as_ints, common_dtype, product, require, with_least_rank, with_rank
@@ -50,25 +54,24 @@ def _samples(xp: ArrayModule, ends: Array, size: int, count: int) -> tuple[Array
 def _read(xp: ArrayModule, image: Array, which: Array, y: Array, x: Array, blends: bool) -> Array:
     """[box, row, column and channel]. With those two as one axis, every inner loop is long."""
     _, height, width, channels = image.shape
-    flat = image.reshape(-1)
+    table = image.reshape(len(image) * height * width, channels)
 
-    def along(places: Array, read: Any) -> Array:
+    def along(places: Array, repeats: int, read: Any) -> Array:
         if not blends:
             return read((places + 0.5).astype(INT64))
         below = xp.floor(places)
         first, second = read(below.astype(INT64)), read(xp.ceil(places).astype(INT64))
         second -= first
-        second *= places - below
+        second *= (places - below).repeat(repeats, -1)
         second += first
         return second
 
     def pixels(rows: Array, columns: Array) -> Array:
-        starts = (which[:, None, None].astype(INT64) * height + rows) * (width * channels)
-        offsets = columns * channels + xp.arange(columns.shape[-1]) % channels
-        return flat.take(starts + offsets).astype(FLOAT32, copy=False)
+        positions = (which[:, None, None].astype(INT64) * height + rows) * width + columns
+        values = table.take(positions, 0).astype(FLOAT32, copy=False)
+        return values.reshape(*positions.shape[:2], positions.shape[2] * channels)
 
-    x = xp.repeat(x, channels, axis=1)[:, None, :]
-    return along(y[:, :, None], lambda rows: along(x, lambda columns: pixels(rows, columns)))
+    return along(y[:, :, None], 1, lambda rows: along(x[:, None], channels, partial(pixels, rows)))
 
 
 @op("CropAndResize", infer=_crops_shape, flops=per_element(16))
@@ -94,8 +97,10 @@ def crop_and_resize(
         y, above = _samples(xp, boxes[part, 0::2], image.shape[1], height)
         x, beside = _samples(xp, boxes[part, 1::2], image.shape[2], width)
         values = _read(xp, image, box_ind[part], y, x, blends=method == "bilinear")
-        outside = above[:, :, None] | xp.repeat(beside, image.shape[3], axis=1)[:, None, :]
-        crops[part] = xp.where(outside, extrapolation_value, values).reshape(crops[part].shape)
+        crops[part] = values.reshape(crops[part].shape)
+        outside = above[:, :, None] | beside[:, None, :]
+        if xp is not np or outside.any():
+            crops[part] = xp.where(outside[..., None], extrapolation_value, crops[part])
     return crops
 
 

@@ -11,8 +11,8 @@ from ...schemas.shapes import Spec
 from ..attributes import Ints
 from ..autodiff import no_gradient
 from ..builder import Builder, Sym
+from ..chunks import chunks
 from ..context import checkpoint
-from ..convolve import chunks
 from ..definition import Array, ArrayModule, Host
 from ..registry import composite, op
 from ..rules import as_int, as_ints, common_dtype, known_int, known_shape, require, with_rank

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from flowlane.kernels import convolve, pool
+from flowlane.kernels import chunks, convolve, pool
 from flowlane.kernels.windows import Window
 from tests.kernels.table import assert_close
 
@@ -32,7 +32,7 @@ def readings(sweeps):
 @pytest.mark.parametrize("chunk_bytes", [1, 2000, 1 << 20])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_convolution_and_its_adjoints(seed, chunk_bytes, monkeypatch):
-    monkeypatch.setattr(convolve, "_CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(chunks, "_CHUNK_BYTES", chunk_bytes)
     rng = np.random.default_rng(seed)
     sweeps = random_sweeps(rng, pooling=False)
     groups, inputs, outputs = rng.integers(1, 3, 3)
