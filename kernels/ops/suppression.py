@@ -1,5 +1,6 @@
 """Non-maximum suppression: choosing the best boxes that don't overlap much."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -45,18 +46,29 @@ def _suppress(columns: NDArray, scores: NDArray, limit: int, most_overlap: Any) 
                 winners.append(box)
                 beaten |= clashes[position]
         chosen += winners
-        if len(order):
-            order = order[
-                ~(_overlaps(columns[:, winners], columns[:, order]) > most_overlap).any(0)
-            ]
+        if len(order) and len(chosen) < limit:
+            overlaps = _overlaps(columns.take(winners, 1), columns.take(order, 1))
+            order = order[~(overlaps > most_overlap).any(0)]
     return chosen[:limit]
+
+
+def _score_floors(scores: NDArray, wanted: int, least_score: Any) -> Iterator[Any]:
+    """Falling thresholds, of which `least_score` is the last.
+
+    A box never affects a better one. So if a higher threshold leaves enough boxes, they are the
+    same ones, and far fewer were compared.
+    """
+    scores, count = scores[scores > least_score], 2 * wanted + _CONTENDERS
+    while 2 * count < len(scores):
+        yield np.partition(scores, -count)[-count]
+        count *= 4
+    yield least_score
 
 
 def _choose(
     boxes: NDArray, scores: NDArray, limit: int, most_overlap: Any, least_score: Any, sigma: Any = 0
 ) -> tuple[list[int], list[Any]]:
     """The chosen boxes, best first, and their scores. With a `sigma`, overlap lowers a score."""
-    require(0 <= most_overlap <= 1, f"iou_threshold must be in [0, 1], got {most_overlap}")
     live = np.flatnonzero(scores > least_score)
     ends, scores = boxes[live].T, scores[live]
     low, high = np.minimum(ends[:2], ends[2:]), np.maximum(ends[:2], ends[2:])
@@ -79,10 +91,14 @@ def _choose(
     return chosen, chosen_scores
 
 
-def _require_thresholds(*thresholds: Spec) -> None:
-    for threshold in thresholds:
+def _require_thresholds(iou: Spec, *others: Spec) -> None:
+    for threshold in (iou, *others):
         common_dtype(_COORDINATES, threshold, what="thresholds")
         with_rank(threshold, 0, "a threshold")
+    require(
+        iou.value is None or 0 <= iou.value <= 1,
+        f"iou_threshold must be in [0, 1], got {iou.value}",
+    )
 
 
 def _selection_shape(
@@ -113,9 +129,12 @@ def select_boxes(
 ) -> list[Array]:
     require(soft_nms_sigma >= 0, f"soft_nms_sigma must not be negative, got {soft_nms_sigma}")
     limit = as_int(max_output_size)
-    chosen, chosen_scores = _choose(
-        boxes, scores, limit, iou_threshold, score_threshold, soft_nms_sigma
-    )
+    # Overlap raises a negative score, which may then pass one that was higher.
+    falling = scores[scores > 0] if soft_nms_sigma > 0 else scores
+    for floor in _score_floors(falling, limit, score_threshold):
+        chosen, chosen_scores = _choose(boxes, scores, limit, iou_threshold, floor, soft_nms_sigma)
+        if len(chosen) == limit:
+            break
     size = limit if pad_to_max_output_size else len(chosen)
     indices, final_scores = np.zeros(size, INT32), np.zeros(size, FLOAT32)
     indices[: len(chosen)], final_scores[: len(chosen)] = chosen, chosen_scores
@@ -187,6 +206,17 @@ def _combined_shape(
     return [Spec(FLOAT32, (batch, size, 4)), each_box, each_box, Spec(INT32, (batch,))]
 
 
+def _choose_by_class(
+    boxes: NDArray, scores: NDArray, limit: int, most_overlap: Any, least_score: Any
+) -> NDArray:
+    """A row of (box, class) for each choice, with up to `limit` in a class."""
+    found: list[tuple[int, int]] = []
+    for label in np.flatnonzero((scores > least_score).any(axis=0)):
+        chosen = _choose(boxes[:, label], scores[:, label], limit, most_overlap, least_score)[0]
+        found += [(box, int(label)) for box in chosen]
+    return np.array(found, INT64).reshape(-1, 2)
+
+
 @op("CombinedNonMaxSuppression", infer=_combined_shape, **_GREEDY)
 def select_in_each_class(
     xp: ArrayModule,
@@ -206,13 +236,13 @@ def select_in_each_class(
     best_boxes, counts = np.zeros((batch, size, 4), FLOAT32), np.zeros(batch, INT32)
     best_scores, labels = np.zeros((batch, size), FLOAT32), np.zeros((batch, size), FLOAT32)
     for image in range(batch if scores.size else 0):
-        checkpoint()
-        found: list[tuple[int, int]] = []
-        for label in np.flatnonzero((scores[image] > score_threshold).any(axis=0)):
-            of_class = boxes[image, :, label], scores[image, :, label]
-            chosen = _choose(*of_class, min(each, size), iou_threshold, score_threshold)[0]
-            found += [(box, int(label)) for box in chosen]
-        pairs = np.array(found, INT64).reshape(-1, 2)
+        for floor in _score_floors(scores[image], size, score_threshold):
+            checkpoint()
+            pairs = _choose_by_class(
+                boxes[image], scores[image], min(each, size), iou_threshold, floor
+            )
+            if len(pairs) >= size:
+                break
         order = np.argsort(-scores[image, *pairs.T], kind="stable")
         which, label = pairs[order[:size]].T
         counts[image] = count = len(which)
