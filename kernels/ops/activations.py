@@ -10,6 +10,7 @@ from ..definition import Array, ArrayModule, GradientRule
 from ..registry import composite, op
 from ..rules import common_dtype, unchanged, with_least_rank
 from .elementwise import TRANSCENDENTAL, conjugate, per_element
+from .folding import fold
 
 _SELU_SCALE = 1.0507009873554805
 _SELU_SCALED_ALPHA = 1.7580993408473768
@@ -135,8 +136,8 @@ def _log_softmax_gradient(op: Applied, grad: Sym) -> Sym:
     return grad - _row_sum(grad) * op.g.op("Exp", op.outputs[0])
 
 
-def _below_peak(logits: Array) -> Array:
-    return logits - logits.max(axis=-1, keepdims=True) if logits.size else logits.copy()
+def _below_peak(xp: ArrayModule, logits: Array) -> Array:
+    return logits - fold(xp, "max", logits, (-1,), True) if logits.size else logits.copy()
 
 
 _ROW_WISE: Any = {"infer": _row_shape, "flops": per_element(TRANSCENDENTAL + 4), "widen": True}
@@ -144,14 +145,14 @@ _ROW_WISE: Any = {"infer": _row_shape, "flops": per_element(TRANSCENDENTAL + 4),
 
 @op("Softmax", batch=before_last(1), gradient=_softmax_gradient, **_ROW_WISE)
 def softmax(xp: ArrayModule, logits: Array) -> Array:
-    y = _below_peak(logits)
+    y = _below_peak(xp, logits)
     xp.exp(y, out=y)
-    y /= y.sum(axis=-1, keepdims=True)
+    y /= fold(xp, "sum", y, (-1,), True)
     return y
 
 
 @op("LogSoftmax", batch=before_last(1), gradient=_log_softmax_gradient, **_ROW_WISE)
 def log_softmax(xp: ArrayModule, logits: Array) -> Array:
-    y = _below_peak(logits)
-    y -= xp.log(xp.exp(y).sum(axis=-1, keepdims=True))
+    y = _below_peak(xp, logits)
+    y -= xp.log(fold(xp, "sum", xp.exp(y), (-1,), True))
     return y

@@ -12,6 +12,7 @@ from ..definition import Array, ArrayModule
 from ..registry import composite, op
 from ..rules import common_dtype, require, with_least_rank, with_rank
 from .elementwise import broadcasting, conjugate
+from .folding import fold
 
 Layout = Literal["NHWC", "NCHW"]
 
@@ -185,4 +186,4 @@ def _spread_bias(op: Applied, grad: Sym) -> Any:
 def bias_gradient(xp: ArrayModule, grad: Array, *, data_format: Layout = "NHWC") -> Array:
     channel = _channel_axis(data_format) % grad.ndim
     others = tuple(axis for axis in range(grad.ndim) if axis != channel)
-    return grad.sum(axis=others, dtype=grad.dtype)
+    return fold(xp, "sum", grad, others)

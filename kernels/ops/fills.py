@@ -5,7 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from ...schemas.dtypes import FLOAT64, FLOATS, INT64, INTEGERS, PLAIN, REALS, STRING, TENSORS, DType
+from ...schemas.dtypes import (
+    FLOAT64,
+    FLOATS,
+    INDICES,
+    INT64,
+    INTEGERS,
+    PLAIN,
+    REALS,
+    STRING,
+    TENSORS,
+    UINT64,
+    DType,
+)
 from ...schemas.shapes import Spec
 from ..autodiff import no_gradient, sum_to_shape
 from ..batch_rules import Use, along, beside_new, from_the_end
@@ -66,7 +78,7 @@ def _range_length(start: Host, limit: Host, delta: Host) -> int:
         f"a delta of {step} does not lead from {first} to {last}",
     )
     if start.dtype in INTEGERS:
-        return len(range(first, last, step)) if abs(last - first) < 2**63 else 2**63
+        return min(int(-((first - last) // step)), 2**63)
     # In the tensors' own precision, so that the count rounds as TensorFlow's does.
     with np.errstate(all="ignore"):
         steps = float(np.abs((limit - start) / delta).item())
@@ -87,6 +99,11 @@ def _range_shape(start: Spec, limit: Spec, delta: Spec) -> Spec:
 def range_(xp: ArrayModule, start: Host, limit: Host, delta: Host) -> Array:
     count = _range_length(start, limit, delta)
     check_memory((count,), INT64)
+    if start.dtype in INDICES:
+        steps = xp.arange(count, dtype=start.dtype)
+        steps *= delta.item()
+        steps += start.item()
+        return steps
     steps = xp.arange(count).astype(start.dtype)
     return (steps * delta.item() + start.item()).astype(start.dtype, copy=False)
 
@@ -135,7 +152,16 @@ def _one_hot_batch(use: Use, position: int, axis: int) -> int:
 def one_hot(
     xp: ArrayModule, indices: Array, depth: Host, on: Array, off: Array, *, axis: int = -1
 ) -> Array:
-    count = as_int(depth)
-    check_memory((count,), INT64)
-    hot = indices.reshape(*indices.shape, 1) == xp.arange(count)
-    return xp.where(xp.moveaxis(hot, -1, axis), on.reshape(()), off.reshape(()))
+    count, position = as_int(depth), axis % (indices.ndim + 1)
+    before, after = indices.shape[:position], indices.shape[position:]
+    if not (size := indices.size * count):
+        return xp.empty((*before, count, *after), on.dtype)
+    check_memory((3, indices.size), INT64)
+    chosen = indices.astype(INT64, copy=False).reshape(math.prod(before), -1)
+    width = chosen.shape[1]
+    places = xp.arange(0, size, count * width)[:, None] + xp.arange(width) + chosen * width
+    # An index out of range writes to a spare element past the end.
+    flat = xp.empty(size + 1, on.dtype)
+    flat[...] = off.reshape(())
+    flat[xp.where(chosen.view(UINT64) < count, places, size)] = on.reshape(())
+    return flat[:size].reshape(*before, count, *after)

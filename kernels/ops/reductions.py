@@ -29,6 +29,7 @@ from ..registry import composite, op
 from ..rules import as_int, as_ints, common_dtype, known_int, normal_axis, require
 from .binary import truncated_rest
 from .elementwise import conjugate, widened
+from .folding import fold
 
 Axes = tuple[int, ...]
 Reduce = Callable[[ArrayModule, Array, Axes, bool], Array]
@@ -59,12 +60,11 @@ def _reduction(name: str, dtypes: frozenset[DType], reduce: Reduce, gradient: Gr
         return reduce(xp, x, as_ints(axes), keep_dims)
 
 
-def _sum(xp: ArrayModule, x: Array, axes: Axes, keep: bool) -> Array:
-    return x.sum(axis=axes, dtype=x.dtype, keepdims=keep)
+def _folding(method: str) -> Reduce:
+    return lambda xp, x, axes, keep: fold(xp, method, x, axes, keep)
 
 
-def _product(xp: ArrayModule, x: Array, axes: Axes, keep: bool) -> Array:
-    return x.prod(axis=axes, dtype=x.dtype, keepdims=keep)
+_sum = _folding("sum")
 
 
 def _mean(xp: ArrayModule, x: Array, axes: Axes, keep: bool) -> Array:
@@ -80,7 +80,7 @@ def _extreme(method: str, of_nothing: Callable[[DType], float]) -> Reduce:
     def reduce(xp: ArrayModule, x: Array, axes: Axes, keep: bool) -> Array:
         if x.size == 0:
             return xp.full(_sum(xp, x, axes, keep).shape, of_nothing(x.dtype), x.dtype)
-        return getattr(x, method)(axis=axes, keepdims=keep)
+        return fold(xp, method, x, axes, keep)
 
     return reduce
 
@@ -122,11 +122,11 @@ def _product_gradient(op: Applied, grad: Sym) -> Sym:
 
 _reduction("Sum", NUMBERS, _sum, _sum_gradient)
 _reduction("Mean", NUMBERS, _mean, _mean_gradient)
-_reduction("Prod", NUMBERS, _product, _product_gradient)
+_reduction("Prod", NUMBERS, _folding("prod"), _product_gradient)
 _reduction("Max", REALS, _extreme("max", lowest), _extreme_gradient)
 _reduction("Min", REALS, _extreme("min", highest), _extreme_gradient)
-_reduction("All", BOOLS, lambda xp, x, axes, keep: x.all(axis=axes, keepdims=keep), no_gradient)
-_reduction("Any", BOOLS, lambda xp, x, axes, keep: x.any(axis=axes, keepdims=keep), no_gradient)
+_reduction("All", BOOLS, _folding("all"), no_gradient)
+_reduction("Any", BOOLS, _folding("any"), no_gradient)
 
 
 @op(
@@ -142,7 +142,7 @@ def kept_shape(xp: ArrayModule, shape: Host, axes: Host) -> Array:
     return kept
 
 
-def _position_of_extreme(name: str, method: str) -> None:
+def _position_of_extreme(name: str, method: str, worst: float) -> None:
     def infer(x: Spec, axis: Spec, *, output_type: DType) -> Spec:
         common_dtype(REALS | BOOLS, x)
         require(output_type in INTEGERS, f"output_type cannot be {dtype_name(output_type)}")
@@ -156,11 +156,14 @@ def _position_of_extreme(name: str, method: str) -> None:
 
     @op(name, infer=infer, batch=REDUCING, gradient=no_gradient, widen=True)
     def kernel(xp: ArrayModule, x: Array, axis: Host, *, output_type: DType = INT64) -> Array:
+        # NumPy would choose a NaN, which TensorFlow passes over.
+        if x.dtype in FLOATS and x.size and (xp is not np or math.isnan(x.max())):
+            x = xp.where(xp.isnan(x), worst, x)
         return getattr(x, method)(axis=as_int(axis)).astype(output_type, copy=False)
 
 
-_position_of_extreme("ArgMax", "argmax")
-_position_of_extreme("ArgMin", "argmin")
+_position_of_extreme("ArgMax", "argmax", -math.inf)
+_position_of_extreme("ArgMin", "argmin", math.inf)
 
 
 @composite("L2Loss")
@@ -172,6 +175,5 @@ def half_sum_of_squares(g: Builder, x: Sym) -> Sym:
 @composite("EuclideanNorm", host_inputs=(1,))
 def euclidean_norm(g: Builder, x: Sym, axes: Sym, *, keep_dims: bool = False) -> Sym:
     wide = x.cast(FLOAT64) if x.dtype in INTEGERS else widened(x)
-    return g.op("Sqrt", g.op("Sum", wide * conjugate(wide), axes, keep_dims=keep_dims)).cast(
-        x.dtype
-    )
+    squares = g.op("Sum", wide * conjugate(wide), axes, keep_dims=keep_dims)
+    return g.op("Sqrt", squares).cast(x.dtype)

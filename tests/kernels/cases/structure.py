@@ -64,6 +64,12 @@ CASES = [
     Case("ZerosLike", ("a",), expect=("",)),
     Case("Range", 2, 11, 3, expect=(2, 5, 8)),
     Case("Range", 3, 3, 1),
+    Case("Range", 2**31 - 1, -(2**31), -(2**30)),
+    Case(
+        "Range",
+        *array([1 - 2**63, 2**63 - 1, 2**62], "int64"),
+        expect=array([1 - 2**63, 1 - 2**62, 1, 2**62 + 1], "int64"),
+    ),
     Case("Range", 1.0, -1.0, -0.3),
     Case("Range", 0.0, 0.3, 0.1),
     Case("Range", 0, 5, 0, error="must not be 0"),
@@ -73,6 +79,13 @@ CASES = [
     Case("OneHot", (0, 2, -1, 3), 3, 5.0, -1.0),
     Case("OneHot", ((0, 1), (2, 1)), 3, 1, 0, axis=1),
     Case("OneHot", 1, 3, True, False, axis=0),
+    Case("OneHot", (0, 1), 0, 1.0, 0.0),
+    Case("OneHot", (1, 5), 2, "on", "off", expect=(("off", "on"), ("off", "off"))),
+    *[
+        Case("OneHot", sample(9, 40, dtype="int64", high=16), 14, 5.0, -1.0, axis=axis)
+        for axis in (0, 1, -1)
+    ],
+    Case("OneHot", array([255, 1], "uint8"), 3000, "on", "off"),
     Case("Mean", (-1, -2), 0, expect=-1),
     Case("Sum", array([100, 100], "int8"), 0, expect=array(-56, "int8")),
     Case("Sum", x, NO_AXES, expect=x),
@@ -90,6 +103,14 @@ CASES = [
     Case("EuclideanNorm", sample(2, 3, dtype="complex64"), 1),
     Case("EuclideanNorm", nothing, 0, smooth=False),
     Case("ArgMax", nothing, 0, error="empty"),
+    Case("ArgMax", (np.nan, 1.0, 3.0, np.nan), 0, output_type="int32", expect=2),
+    Case(
+        "ArgMin",
+        ((2.0, np.nan), (np.nan, np.nan), (1.0, np.nan)),
+        0,
+        output_type="int32",
+        expect=(2, 0),
+    ),
     Case("ArgMax", (1, 3, 3), 0, output_type="int32", expect=1),
 ]
 for op in ["Sum", "Mean", "Prod", "Max", "Min"]:
