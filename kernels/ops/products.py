@@ -1,17 +1,24 @@
 """Products of matrices and of vectors."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from ...schemas.dtypes import COMPLEXES, NUMBERS, REALS, DType
+import numpy as np
+
+from ...schemas.dtypes import COMPLEXES, FLOAT64, INT64, INTEGERS, NUMBERS, REALS, DType
 from ...schemas.shapes import Dim, Dims, Spec, broadcast, merge, show_shape
 from ..autodiff import sum_to_shape
 from ..batch_rules import Use, along
 from ..builder import Applied, Builder, Sym
+from ..context import check_memory
 from ..definition import Array, ArrayModule
 from ..registry import composite, op
 from ..rules import common_dtype, require, with_least_rank, with_rank
 from .elementwise import conjugate, widened
+
+# A product of integers with a shorter side than this doesn't repay converting them.
+_LEAST_FOR_BLAS = 16
 
 
 def _matrix_dims(x: Dims | None, flipped: bool) -> tuple[Dim, Dim]:
@@ -69,6 +76,17 @@ def _product_batch(use: Use, position: int, axis: int) -> int | None:
     return None if is_summed else use.output_rank - 2 + position
 
 
+def _times(xp: ArrayModule, a: Array, b: Array) -> Array:
+    """BLAS has no integers, but doubles are exact while every sum is below 2**53."""
+    if a.dtype in INTEGERS and xp is np and min(a.shape[-2], *b.shape[-2:]) >= _LEAST_FOR_BLAS:
+        largest = [max(int(x.max(initial=0)), -int(x.min(initial=0))) for x in (a, b)]
+        if a.shape[-1] * math.prod(largest) < 2**53:
+            batch = math.prod(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
+            check_memory((a.size + b.size + 2 * batch * a.shape[-2] * b.shape[-1],), FLOAT64)
+            return (a.astype(FLOAT64) @ b.astype(FLOAT64)).astype(INT64).astype(a.dtype, copy=False)
+    return a @ b
+
+
 @op(
     "MatMul",
     infer=_matmul_shape,
@@ -80,7 +98,7 @@ def _product_batch(use: Use, position: int, axis: int) -> int | None:
 def matmul(
     xp: ArrayModule, a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Array:
-    return (a.T if transpose_a else a) @ (b.T if transpose_b else b)
+    return _times(xp, a.T if transpose_a else a, b.T if transpose_b else b)
 
 
 def _batch_shape(x: Spec, y: Spec, *, adj_x: bool, adj_y: bool) -> Spec:
@@ -144,9 +162,9 @@ def batch_matmul(
     x, y = adjoint_of(x) if adj_x else x, adjoint_of(y) if adj_y else y
     if x.ndim >= y.ndim and x.size and all(size == 1 for size in y.shape[:-2]):
         # One large product, in place of one for each item of the batch.
-        rows = x.reshape(-1, x.shape[-1]) @ y.reshape(y.shape[-2:])
+        rows = _times(xp, x.reshape(-1, x.shape[-1]), y.reshape(y.shape[-2:]))
         return rows.reshape(*x.shape[:-1], y.shape[-1])
-    return x @ y
+    return _times(xp, x, y)
 
 
 @composite("BatchMatMulV3")

@@ -36,6 +36,10 @@ CASES = [
 ]  # fmt: skip
 for dtype in ("float16", "bfloat16", "float64", "int32", "int64"):
     CASES += [Case("MatMul", sample(2, 3, dtype=dtype), sample(3, 4, dtype=dtype))]
+# Sums that fit; that wrap round; and that a double would round.
+for dtype, bound in [("int32", 100), ("int32", 2**20), ("int32", 2**30), ("int64", 2**28)]:
+    a, b = (sample(n, 16, 16, dtype=dtype, low=-bound, high=bound) for n in (2, 3))
+    CASES += [Case("MatMul", a[0], b[0], transpose_a=True), Case("BatchMatMulV2", a[:, None], b)]
 for flip_a, flip_b in itertools.product((False, True), repeat=2):
     a = sample(2, *(3, 4)[:: -1 if flip_a else 1], dtype="complex64")
     b = sample(2, *(4, 5)[:: -1 if flip_b else 1], dtype="complex64")
