@@ -72,7 +72,7 @@ def _skip_cast(g: Builder, x: Sym, *, DstT: DType, **_: Any) -> Sym | None:
     primitive=Primitive(_cast_vector, SUPPORTED, "convert<R>({0})", None),
 )
 def cast(xp: ArrayModule, x: Array, *, DstT: DType, Truncate: bool = False) -> Array:
-    if x.dtype in COMPLEXES and DstT not in COMPLEXES and DstT != BOOL:
+    if x.dtype in COMPLEXES and DstT not in COMPLEXES:
         x = x.real
     if x.dtype in HALVES:
         x = x.astype(FLOAT32)

@@ -114,6 +114,24 @@ def _expand_max_pool(name: str, g: Builder, x: Sym, **attrs: Any) -> Sym | None:
     return g.op("Reshape", peaks, g.shape(x) // attrs["ksize"])
 
 
+def _max_pool(
+    xp: ArrayModule,
+    x: Array,
+    ksize: Ints,
+    strides: Ints,
+    padding: Padding,
+    data_format: Format,
+    explicit_paddings: Ints = (),
+) -> Array:
+    images = move_channels_last(x, data_format)
+    if (joined := _channel_window(ksize, strides, data_format)) > 1:
+        y = images.reshape(*images.shape[:-1], images.shape[-1] // joined, joined).max(axis=-1)
+    else:
+        sweeps = pool_sweeps(x.shape, ksize, strides, padding, data_format, explicit_paddings)
+        y = pool(xp, images, sweeps, "max")
+    return move_channels_back(y, data_format)
+
+
 def _define_max_pool(name: str, rank: int) -> None:
     last = CHANNELS_LAST[rank]
 
@@ -136,13 +154,7 @@ def _define_max_pool(name: str, rank: int) -> None:
         explicit_paddings: Ints = (),
         data_format: Format = last,
     ) -> Array:
-        images = move_channels_last(x, data_format)
-        if (joined := _channel_window(ksize, strides, data_format)) > 1:
-            y = images.reshape(*images.shape[:-1], images.shape[-1] // joined, joined).max(axis=-1)
-        else:
-            sweeps = pool_sweeps(x.shape, ksize, strides, padding, data_format, explicit_paddings)
-            y = pool(xp, images, sweeps, "max")
-        return move_channels_back(y, data_format)
+        return _max_pool(xp, x, ksize, strides, padding, data_format, explicit_paddings)
 
 
 def _define_average_pool(name: str, rank: int) -> None:
@@ -212,7 +224,7 @@ def _window_inputs(ksize: Spec, strides: Spec) -> dict[str, Ints] | None:
 def _fed_window_shape(x: Spec, ksize: Spec, strides: Spec, **attrs: Any) -> Spec:
     if (window := _window_inputs(ksize, strides)) is None:
         return Spec(common_dtype(REALS, x), (None,) * 4)
-    return pooled(REALS, 4, x, **window, **attrs)
+    return _max_pooled(4, x, **window, **attrs)
 
 
 def _expand_fed_window(g: Builder, x: Sym, ksize: Sym, strides: Sym, **attrs: Any) -> Sym | None:
@@ -230,6 +242,4 @@ def max_pool_of_fed_window(
     padding: Implicit,
     data_format: Format = "NHWC",
 ) -> Array:
-    sweeps = pool_sweeps(x.shape, as_ints(ksize), as_ints(strides), padding, data_format)
-    y = pool(xp, move_channels_last(x, data_format), sweeps, "max")
-    return move_channels_back(y, data_format)
+    return _max_pool(xp, x, as_ints(ksize), as_ints(strides), padding, data_format)

@@ -66,6 +66,9 @@ def _bicubic(size: int, steps: NDArray, scale: np.float32, grid: Grid) -> Taps:
 
 
 def _area(size: int, steps: NDArray, scale: np.float32, grid: Grid) -> Taps:
+    if not scale:
+        # With its corners aligned, an axis of one pixel has no extent to average over.
+        return _nearest(size, steps, scale, grid)
     start, end = steps * scale, (steps + 1) * scale
     indices = np.floor(start) + np.arange(math.ceil(scale) + 1)[:, None]
     covered = np.minimum(indices + 1, end) - np.maximum(indices, start)

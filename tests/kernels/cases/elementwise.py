@@ -118,6 +118,7 @@ CASES += [
     Case("BiasAddGrad", sample(2, 3, 4, 5), data_format="NCHW"),
     Case("Cast", (-1.9, 1.9), DstT="int32", expect=(-1, 1)),
     Case("Cast", EDGES, DstT="bool"),
+    Case("Cast", np.array([1j, 1, 0]), DstT="bool", expect=(False, True, False)),
     Case("Cast", (NAN, INF, 1e10), DstT="int32", expect=(-(2**31),) * 3, peer=UNDEFINED),
     Case("Cast", (300.0, -1.0), DstT="uint8", expect=array([44, 255], "uint8"), peer=UNDEFINED),
     Case("Cast", (300, -1), DstT="uint8", expect=array([44, 255], "uint8")),

@@ -44,6 +44,13 @@ for op in ["ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor", "ResizeAr
     ]
 CASES += [
     Case("ResizeBilinear", images, (3, 3), error="cannot both", **BOTH_GRIDS),
+    in_float32(
+        "ResizeArea",
+        ramp[:, :, 1:],
+        (2, 3),
+        expect=np.full((1, 2, 3, 1), 12, "float32"),
+        **GRIDS[1],
+    ),
     *[in_float32("ResizeArea", images, s, **g) for s in [(2, 3), (9, 8)] for g in GRIDS[:2]],
 ]
 
