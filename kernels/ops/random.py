@@ -179,4 +179,7 @@ def shuffle(
     if not (value.ndim and value.size):
         return value
     check_memory((2, len(value)), FLOAT64)
-    return value[_generator(xp, seed, seed2, shared_name).random(len(value), FLOAT64).argsort()]
+    generator = _generator(xp, seed, seed2, shared_name)
+    if xp is np:
+        return value.take(generator.permutation(len(value)), 0)
+    return value[generator.random(len(value), FLOAT64).argsort()]

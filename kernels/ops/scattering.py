@@ -7,7 +7,7 @@ import math
 from functools import reduce
 from itertools import pairwise
 
-from ...schemas.dtypes import INDICES, PLAIN, REALS, TENSORS, DType
+from ...schemas.dtypes import INDICES, PLAIN, REALS, TENSORS, UINT16, DType
 from ...schemas.shapes import Shape, Spec, merge, show_shape
 from ..builder import Applied, Builder, Sym
 from ..context import check_memory
@@ -143,7 +143,8 @@ def partition(
 ) -> list[Array]:
     check_range(xp, partitions, num_partitions, "partitions")
     labels = partitions.reshape(-1)
-    order = xp.argsort(labels, kind="stable")
+    # Every label fits in 16 bits, which NumPy sorts in linear time.
+    order = xp.argsort(labels.astype(UINT16), kind="stable")
     bounds = xp.searchsorted(labels[order], xp.arange(num_partitions + 1)).tolist()
     grouped = take(data.reshape(len(labels), *data.shape[partitions.ndim :]), order)
     return [grouped[start:end] for start, end in pairwise(bounds)]
