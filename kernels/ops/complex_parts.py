@@ -1,6 +1,6 @@
 """Making complex numbers and taking them apart."""
 
-from ...schemas.dtypes import COMPLEX64, COMPLEX128, COMPLEXES, FLOAT32, FLOAT64, real_dtype
+from ...schemas.dtypes import COMPLEX64, COMPLEX128, COMPLEXES, FLOAT32, FLOAT64, DType, real_dtype
 from ...schemas.shapes import Spec, broadcast
 from ..autodiff import sum_to_shape
 from ..batch_rules import ELEMENTWISE
@@ -10,12 +10,12 @@ from ..registry import composite, op
 from ..rules import common_dtype, unchanged
 from .elementwise import TRANSCENDENTAL, per_element
 
-_COMPLEX_OF = {FLOAT32: COMPLEX64, FLOAT64: COMPLEX128}
+COMPLEX_OF: dict[DType, DType] = {FLOAT32: COMPLEX64, FLOAT64: COMPLEX128}
 
 
 def _complex_shape(real: Spec, imag: Spec) -> Spec:
-    dtype = common_dtype(frozenset(_COMPLEX_OF), real, imag)
-    return Spec(_COMPLEX_OF[dtype], broadcast(real.shape, imag.shape))
+    dtype = common_dtype(frozenset(COMPLEX_OF), real, imag)
+    return Spec(COMPLEX_OF[dtype], broadcast(real.shape, imag.shape))
 
 
 def _complex_gradient(op: Applied, grad: Sym) -> list[Sym]:
@@ -25,7 +25,7 @@ def _complex_gradient(op: Applied, grad: Sym) -> list[Sym]:
 @op("Complex", infer=_complex_shape, batch=ELEMENTWISE, gradient=_complex_gradient)
 def make_complex(xp: ArrayModule, real: Array, imag: Array) -> Array:
     # `real + 1j * imag` would turn an infinite imaginary part into a NaN real one.
-    z = xp.empty(broadcast(real.shape, imag.shape), _COMPLEX_OF[real.dtype])
+    z = xp.empty(broadcast(real.shape, imag.shape), COMPLEX_OF[real.dtype])
     z.real, z.imag = real, imag
     return z
 

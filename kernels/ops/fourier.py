@@ -4,24 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ...schemas.dtypes import (
-    COMPLEX64,
-    COMPLEX128,
-    COMPLEXES,
-    FLOAT32,
-    FLOAT64,
-    DType,
-    real_dtype,
-)
+from ...schemas.dtypes import COMPLEXES, real_dtype
 from ...schemas.shapes import Dim, Dims, Spec, show_shape
 from ..batch_rules import before_last
 from ..builder import Applied, Sym
 from ..definition import Array, ArrayModule, Host
 from ..registry import op
 from ..rules import as_ints, common_dtype, known_shape, require, with_least_rank, with_rank
+from .complex_parts import COMPLEX_OF
 from .indices import size_along
-
-_COMPLEX_OF: dict[DType, DType] = {FLOAT32: COMPLEX64, FLOAT64: COMPLEX128}
 
 
 def _flops(inputs: Sequence[Spec], outputs: Sequence[Spec], **_: Any) -> float:
@@ -62,8 +53,8 @@ def _real_transform(name: str, rank: int, inverse: bool) -> None:
     axes = tuple(range(-rank, 0))
 
     def infer(x: Spec, fft_length: Spec) -> Spec:
-        common_dtype(COMPLEXES if inverse else frozenset(_COMPLEX_OF), x)
-        dtype = real_dtype(x.dtype) if inverse else _COMPLEX_OF[x.dtype]
+        common_dtype(COMPLEXES if inverse else frozenset(COMPLEX_OF), x)
+        dtype = real_dtype(x.dtype) if inverse else COMPLEX_OF[x.dtype]
         require(
             with_rank(fft_length, 1, "fft_length")[0] in (rank, None),
             f"fft_length must have shape [{rank}], got {fft_length}",
