@@ -39,6 +39,16 @@ def execute(
     return plan.fetch(slots)
 
 
+def execute_within(plan: Plan, inputs: Sequence[Any], run: Run, pool: Executor) -> Sequence[Any]:
+    """As a step of another plan, whose lane has set NumPy up already."""
+    if not plan.is_straight or run.trace is not None:
+        return execute(plan, inputs, run, pool)
+    slots, lane = plan.slots.copy(), plan.lanes[0]
+    slots[: len(inputs)] = inputs
+    run_steps(lane, lane.steps, slots, run)
+    return plan.fetch(slots)
+
+
 def _claim(plan: Plan, run: Run) -> int | None:
     try:
         return run.claim(plan.footprint.nbytes)

@@ -1,6 +1,7 @@
 """Steps whose shapes a plan couldn't foresee check them, and their memory, as they run."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from ..schemas.dtypes import OPAQUE, STRING
 from ..schemas.errors import InvalidArgument
 from ..schemas.graph import Node
 from ..schemas.shapes import Spec, compatible
-from ..schemas.tensor_values import text_bytes
-from .run import current_run
+from ..schemas.text_arrays import text_bytes
+from .run import COUNTED_BYTES, current_run
 
 _MOST_REMEMBERED, _REMEMBERED_BYTES = 64, 256
 
@@ -27,59 +28,73 @@ def is_foreseen(node: Node, inputs: Sequence[Spec]) -> bool:
     )
 
 
-class Guarded:
-    def __init__(self, call: Call, node: Node, inputs: Sequence[Spec]) -> None:
-        definition = OPS[node.op]
-        self._call, self._node, self._inputs = call, node, inputs
-        self._on_host = set(definition.host_positions(len(inputs)))
-        # A function checks its own body, and a view that is too large is refused all the same.
-        self._has_rule = not definition.function_attributes
-        self._varying = [
-            i for i, spec in enumerate(inputs) if not spec.static and i not in self._on_host
-        ]
-        self._told = [i for i in self._on_host if inputs[i].value is None]
-        self._passed: dict[Hashable, int] = {}
-        self._unforeseen = [
-            port
-            for port, spec in enumerate(node.outputs)
-            if not (spec.static or definition.view or spec.dtype in OPAQUE)
-        ]
+def guarded(call: Call, node: Node, inputs: Sequence[Spec]) -> Call:
+    """The rule takes longer than a small kernel, so what it has let pass is remembered."""
+    definition = OPS[node.op]
+    on_host = definition.host_positions(len(inputs))
+    varying = [i for i, spec in enumerate(inputs) if not spec.static and i not in on_host]
+    told = [i for i in on_host if inputs[i].value is None]
+    passed: dict[Hashable, int] = {}
 
-    def __call__(self, *arrays: Array) -> Any:
-        run, outputs = current_run(), self._node.outputs
-        if self._has_rule:
-            run.check_memory(self._needed_bytes(arrays))
-        result = self._call(*arrays)
-        for port in self._unforeseen:
-            run.claim_while_alive(result if len(outputs) == 1 else result[port])
-        return result
-
-    def _needed_bytes(self, arrays: Sequence[Array]) -> int:
-        """The rule takes longer than a small kernel, so what it has let pass is remembered."""
-        key: list[Any] | None = [arrays[position].shape for position in self._varying]
-        for position in self._told:
+    def checked(*arrays: Array) -> Any:
+        key: Any = ()
+        for position in varying:
+            key += (arrays[position].shape,)
+        for position in told:
             value = arrays[position]
-            if key is not None and value.nbytes <= _REMEMBERED_BYTES and not value.dtype.hasobject:
-                key += value.shape, value.tobytes()
-            else:
+            if value.nbytes > _REMEMBERED_BYTES or value.dtype.hasobject:
                 key = None
-        if key is not None and (nbytes := self._passed.get(tuple(key))) is not None:
-            return nbytes
-        specs = infer_outputs(self._node, list(map(self._spec, range(len(arrays)), arrays)))
-        nbytes = sum(
-            now.least_bytes for now, old in zip(specs, self._node.outputs) if not old.static
-        )
-        if key is not None and len(self._passed) < _MOST_REMEMBERED:
-            self._passed[tuple(key)] = nbytes
-        return nbytes
+                break
+            key += value.shape, value.tobytes()
+        if (nbytes := passed.get(key)) is None:
+            nbytes = _unplanned_bytes(node, inputs, arrays)
+            if key is not None and len(passed) < _MOST_REMEMBERED:
+                passed[key] = nbytes
+        if nbytes >= COUNTED_BYTES:
+            current_run().check_memory(nbytes)
+        return call(*arrays)
 
-    def _spec(self, position: int, array: Array) -> Spec:
-        planned = self._inputs[position]
+    # A function checks its own body. A view that is too large is refused, but claims nothing.
+    has_rule = not (definition.function_attributes or definition.shape_only)
+    ports = [
+        port
+        for port, spec in enumerate(node.outputs)
+        if not (spec.static or definition.view or spec.dtype in OPAQUE)
+    ]
+    inner = checked if has_rule else call
+    if ports and len(node.outputs) == 1:
+        return partial(_claiming_one, inner)
+    return partial(_claiming, inner, ports) if ports else inner
+
+
+def _claiming_one(call: Call, *arrays: Array) -> Array:
+    result = call(*arrays)
+    if result.nbytes >= COUNTED_BYTES:
+        current_run().claim_while_alive(result)
+    return result
+
+
+def _claiming(call: Call, ports: Sequence[int], *arrays: Array) -> Sequence[Array]:
+    results: Sequence[Array] = call(*arrays)
+    for port in ports:
+        if results[port].nbytes >= COUNTED_BYTES:
+            current_run().claim_while_alive(results[port])
+    return results
+
+
+def _unplanned_bytes(node: Node, inputs: Sequence[Spec], arrays: Sequence[Array]) -> int:
+    """Runs the shape rule on what the node has been given."""
+    on_host = OPS[node.op].host_positions(len(inputs))
+
+    def spec(position: int, planned: Spec, array: Array) -> Spec:
         if planned.value is not None or planned.dtype in OPAQUE:
             return planned
-        if position in self._on_host:
+        if position in on_host:
             return Spec.of(np.asarray(array))
         return planned if planned.static else Spec(planned.dtype, array.shape)
+
+    specs = infer_outputs(node, list(map(spec, range(len(arrays)), inputs, arrays)))
+    return sum(now.least_bytes for now, old in zip(specs, node.outputs) if not old.static)
 
 
 def makes_text(node: Node) -> bool:
@@ -93,8 +108,8 @@ def counting_text(call: Call, *arrays: Array) -> Any:
     """No shape tells how long strings are."""
     result = call(*arrays)
     for output in result if isinstance(result, list | tuple) else (result,):
-        if isinstance(output, np.ndarray):
-            current_run().claim_while_alive(output, text_bytes(output))
+        if isinstance(output, np.ndarray) and (nbytes := text_bytes(output)) >= COUNTED_BYTES:
+            current_run().claim_while_alive(output, nbytes)
     return result
 
 

@@ -18,7 +18,7 @@ from ..schemas.errors import Error, InvalidArgument
 from ..schemas.graph_json import read_object
 from ..schemas.requests import Request
 from ..schemas.shapes import NDArray
-from ..schemas.tensor_values import text_bytes
+from ..schemas.text_arrays import text_bytes
 from .feeds import OnDevice, unknown_handle
 from .memory import Budget
 

@@ -5,8 +5,9 @@ their own in the background.
 """
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from ..kernels.region import LATE, Region
@@ -14,17 +15,18 @@ from ..schemas.devices import HOST
 from ..schemas.errors import InvalidArgument, TooLarge
 from ..schemas.graph import Graph, Node, Ref
 from ..schemas.shapes import NDArray, Spec
-from .dispatch import execute
+from .dispatch import execute_within
 from .engine import Engine
 from .passes.cluster import cluster, gather_late
 from .passes.patterns import fuse_patterns
 from .passes.simplify import simplify
-from .plan import Plan, bind_plan
+from .plan import Plan, bind_plan, getter
 from .run import current_run
 from .schedule import schedule
 
 # Tuned plans are never dropped, so shapes that never settle cost a bounded amount of tuning.
 _MOST_PLANS, _MOST_SEEN = 64, 1024
+_shape_of = attrgetter("shape")
 
 
 def with_late_parts(graph: Graph, engine: Engine) -> Graph:
@@ -43,18 +45,20 @@ def with_late_parts(graph: Graph, engine: Engine) -> Graph:
 class _Part:
     def __init__(self, region: Region, engine: Engine) -> None:
         self._engine, self._graph = engine, _as_graph(region)
-        self._varying = [i for i, spec in enumerate(region.inputs.values()) if spec.value is None]
+        specs = region.inputs.values()
+        self._varying = getter([i for i, spec in enumerate(specs) if spec.value is None])
         self._general = self._bound(self._graph, "first")
         self._seen: set[Hashable] = set()
         self._plans: dict[Hashable, Plan] = {}
 
-    def __call__(self, arrays: Sequence[NDArray]) -> Sequence[Any]:
-        inputs = [arrays[position] for position in self._varying]
-        shapes = tuple([x.shape for x in inputs])
+    def __call__(self, *arrays: NDArray) -> Any:
+        inputs = self._varying(arrays)
+        shapes = tuple(map(_shape_of, inputs))
         if (plan := self._plans.get(shapes)) is None:
             plan = self._general
             self._note(shapes)
-        return execute(plan, inputs, current_run(), self._engine.pool)
+        results = execute_within(plan, inputs, current_run(), self._engine.pool)
+        return results[0] if len(results) == 1 else results
 
     def _note(self, shapes: tuple[tuple[int, ...], ...]) -> None:
         if shapes in self._seen and len(self._plans) < _MOST_PLANS:

@@ -9,7 +9,7 @@ import numpy as np
 from ..schemas.graph import Graph
 from ..schemas.model import ModelDef
 from ..schemas.shapes import NDArray
-from ..schemas.tensor_values import text_bytes
+from ..schemas.text_arrays import text_bytes
 
 NODE_BYTES = 1000
 """Roughly what a node takes in the result of a pass, or in a plan."""

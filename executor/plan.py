@@ -23,7 +23,7 @@ from ..schemas.errors import Error, at_node
 from ..schemas.graph import Graph, Node, Ref
 from ..schemas.limits import Limits
 from .footprint import Footprint, footprint
-from .guards import Guarded, Verified, counting_text, is_foreseen, makes_text, needs_verifying
+from .guards import Verified, counting_text, guarded, is_foreseen, makes_text, needs_verifying
 from .passes.copies import COPY, input_devices
 from .run import COUNTED_BYTES, current_run
 from .schedule import Queue, Schedule, queue_of
@@ -68,6 +68,8 @@ class Plan:
     """It is generated code from end to end."""
     is_one_call: bool
     """That code is one step, which takes little memory and makes each output anew."""
+    is_straight: bool
+    """It is one lane on the host, and takes too little memory to claim any."""
     seconds: float = float("inf")
     """What its last run took."""
 
@@ -109,8 +111,9 @@ def bind_plan(
     fetch = table.finish()
     predictable = all(_is_predictable(graph, node) for node in schedule.steps)
     generated = all(node.op == CLUSTER and node.device == HOST for node in schedule.steps)
-    one_call = generated and needed.nbytes < COUNTED_BYTES and _makes_outputs(graph, units, calls)
-    return Plan(tier, bound, table.slots, fetch, needed, predictable, generated, one_call)
+    straight = [lane.handler.device for lane in bound] == [HOST] and needed.nbytes < COUNTED_BYTES
+    one_call = generated and straight and _makes_outputs(graph, units, calls)
+    return Plan(tier, bound, table.slots, fetch, needed, predictable, generated, one_call, straight)
 
 
 def _makes_outputs(graph: Graph, units: list[list[_Unit]], calls: Mapping[str, Call]) -> bool:
@@ -166,6 +169,9 @@ def _bind(graph: Graph, node: Node, handler: OpHandler) -> Call:
     if node.op == COPY:
         assert isinstance(handler, Accelerator)
         return handler.send if node.device == HOST else handler.receive
+    if node.op == LATE:
+        part: Call = node.attrs["part"]
+        return part
     inputs = graph.input_specs(node)
     try:
         call = handler.bind(node, inputs)
@@ -173,7 +179,7 @@ def _bind(graph: Graph, node: Node, handler: OpHandler) -> Call:
         raise at_node(error, *node.submitted) from None
     call = partial(counting_text, call) if makes_text(node) else call
     call = Verified(call, node) if needs_verifying(node, inputs) else call
-    return call if node.op == LATE or is_foreseen(node, inputs) else Guarded(call, node, inputs)
+    return call if is_foreseen(node, inputs) else guarded(call, node, inputs)
 
 
 def _once_settled(call: Call, *arrays: Any) -> Any:
@@ -189,7 +195,7 @@ def _is_predictable(graph: Graph, node: Node) -> bool:
     return plain and is_foreseen(node, inputs)
 
 
-def _getter(slots: Sequence[int]) -> Callable[[Slots], Sequence[Any]]:
+def getter(slots: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     if len(slots) > 1:
         return itemgetter(*slots)
     return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
@@ -214,7 +220,7 @@ class _SlotTable:
         first = len(self.slots)
         written = [self._new() for _ in unit.outputs]
         put = first if len(written) == 1 else slice(first, len(self.slots))
-        step = Step(call, _getter(read), put, [], unit.nodes)
+        step = Step(call, getter(read), put, [], unit.nodes)
         self._lane.steps.append(step)
         self._homes.update((ref, (self._lane, slot)) for ref, slot in zip(unit.outputs, written))
         for slot in read + written:
@@ -234,7 +240,7 @@ class _SlotTable:
             fetched.append(slot)
         for slot in self._last_steps.keys() - self._exports.keys() - set(fetched):
             self._last_steps[slot].dead.append(slot)
-        return _getter(fetched)
+        return getter(fetched)
 
     def _new(self, value: Any = None) -> int:
         self.slots.append(value)

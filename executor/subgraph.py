@@ -8,12 +8,13 @@ from typing import Any
 
 from ..kernels.context import current
 from ..kernels.registry import OPS
-from ..schemas.devices import HOST, Device
+from ..schemas.devices import Device
 from ..schemas.dtypes import OPAQUE, PLAIN, dtype_name
 from ..schemas.errors import InvalidArgument, TooLarge
 from ..schemas.graph import Graph, Node, Ref
 from ..schemas.shapes import Spec
 from .annotations import Annotation
+from .dispatch import execute_within
 from .ledger import NODE_BYTES
 from .lru import Lru
 from .passes.check import needed_with_functions
@@ -22,8 +23,7 @@ from .passes.inline import find_function, too_deep
 from .passes.simplify import simplify
 from .plan import Plan
 from .program import Program, Setting
-from .run import COUNTED_BYTES, current_run
-from .stepping import run_steps
+from .run import current_run
 from .variant import Variant
 
 # A loop whose shapes change on each turn gets one plan for any shapes, after this many.
@@ -100,7 +100,7 @@ class Subgraph:
         self._specialised: Lru[Subgraph] = Lru(_MOST_SHAPES)
         self._variants: dict[Hashable, Variant] = {}
         self._settled: Plan | None = None
-        """The plan of every call, if it is only steps to take: a loop calls it on each turn."""
+        """The tuned plan, if every call has the same shapes: a loop calls it on each turn."""
 
     def infer(self, arguments: Sequence[Spec]) -> list[Spec]:
         specs = list(map(_without_weights, arguments))
@@ -133,16 +133,12 @@ class Subgraph:
     def tune(self) -> None:
         if self._known is not None and all(spec.static for spec in self._known):
             with suppress(InvalidArgument, TooLarge):
-                plan = self._variant(tuple(spec[:2] for spec in self._known)).plan("tuned")
-                one_lane = [lane.handler.device for lane in plan.lanes] == [HOST]
-                self._settled = plan if one_lane and plan.footprint.nbytes < COUNTED_BYTES else None
+                self._settled = self._variant(tuple(spec[:2] for spec in self._known)).plan("tuned")
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
         run = current_run()
-        if (plan := self._settled) and run.trace is None and run.tier in ("auto", "tuned"):
-            slots, lane = [*arguments, *plan.slots[len(arguments) :]], plan.lanes[0]
-            run_steps(lane, lane.steps, slots, run)
-            return plan.fetch(slots)
+        if (plan := self._settled) and run.tier in ("auto", "tuned"):
+            return execute_within(plan, arguments, run, self._library.setting.engine.pool)
         key = tuple([(x.dtype, x.shape) for x in arguments])
         variant = self._variants.get(key) or self._variant(key)
         return variant.run(variant.plan(run.tier), arguments, run)

@@ -9,7 +9,7 @@ import numpy as np
 from ..schemas.dtypes import FLOAT32, HALVES, STRING
 from ..schemas.graph import Node
 from ..schemas.shapes import Spec
-from ..schemas.tensor_values import text_bytes
+from ..schemas.text_arrays import text_bytes
 from .context import current
 from .definition import Array, ArrayModule
 from .registry import OPS

@@ -66,5 +66,5 @@ def fail_if(bad: Array, message: Callable[[], str]) -> None:
     """
     if not isinstance(bad, np.ndarray | np.generic):
         current.defer(bad.any(), message)
-    elif bad.any():
+    elif np.count_nonzero(bad):
         raise InvalidArgument(message())

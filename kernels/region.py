@@ -39,15 +39,9 @@ def _cluster_flops(inputs: Any, outputs: Any, *, region: Region) -> float:
     return sum(flops(node, [specs[ref] for ref in node.inputs]) for node in region.nodes)
 
 
-def _compiled_only(xp: Any, *inputs: Any, region: Any) -> Any:
-    raise AssertionError("a cluster runs only as generated code")
+def _no_kernel(xp: Any, *inputs: Any, region: Any, part: Any = None) -> Any:
+    raise AssertionError("a plan binds a region to code of its own")
 
 
-define(OpDef(CLUSTER, _compiled_only, flops=_cluster_flops, internal=True))
-
-
-def _run_late(xp: Any, *inputs: Any, region: Any, part: Any) -> Any:
-    return part(inputs)
-
-
-define(OpDef(LATE, _run_late, internal=True, variable_time=True))
+define(OpDef(CLUSTER, _no_kernel, flops=_cluster_flops, internal=True))
+define(OpDef(LATE, _no_kernel, internal=True, variable_time=True))

@@ -12,7 +12,7 @@ import numpy as np
 from ..schemas.dtypes import INT64, OPAQUE, STRING, VARIANT, DType, dtype_name
 from ..schemas.errors import InvalidArgument
 from ..schemas.shapes import NDArray, Shape, Spec, compatible, merge, show_shape
-from ..schemas.tensor_values import text_bytes
+from ..schemas.text_arrays import text_bytes
 from .context import check_memory, checkpoint, current
 from .rules import require
 
@@ -34,9 +34,7 @@ class Cell:
         self._run, self._nbytes = current.run, _OVERHEAD_BYTES
         if value.dtype not in OPAQUE:
             value = np.asarray(value)
-            self._nbytes += value.nbytes
-            if value.dtype == STRING:
-                self._nbytes += text_bytes(value)
+            self._nbytes += value.nbytes + text_bytes(value)
         self._run.hold(self._nbytes)
         # A small view would keep a large tensor alive, uncounted.
         viewed = getattr(getattr(value, "base", None), "nbytes", 0)
@@ -191,10 +189,15 @@ class TensorList:
         self, count: int, found: Iterable[tuple[int, Any]], shape: Shape, sample: Shape
     ) -> NDArray:
         dims = self._whole(shape, sample)
+        rows = dict(found)
+        for other in dict.fromkeys(value.shape for value in rows.values()):
+            merge(dims, other, "the shapes of the elements")
+        if self.element_dtype == STRING and len(rows) == count > 0:
+            # To fill an array of objects first would take longer than the copy.
+            check_memory((count, *dims), STRING)
+            return np.concatenate([value[None] for value in rows.values()])
         stack = self._zeros((count,), dims)
-        for row, value in found:
-            if value.shape != dims:
-                merge(dims, value.shape, "the shapes of the elements")
+        for row, value in rows.items():
             stack[row, ...] = value
         return stack
 
@@ -210,7 +213,8 @@ class TensorList:
 
     def _zeros(self, outer: tuple[int, ...], inner: tuple[int, ...]) -> NDArray:
         dtype, dims = self.element_dtype, outer + inner
-        require(dtype not in OPAQUE, f"an unset {dtype_name(dtype)} has no value")
+        if dtype in OPAQUE:
+            raise InvalidArgument(f"an unset {dtype_name(dtype)} has no value")
         check_memory(dims, dtype)
         try:
             return np.full(dims, b"", dtype) if dtype == STRING else np.zeros(dims, dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from ..schemas.dtypes import RESOURCE, DType, dtype_name
 from ..schemas.errors import InvalidArgument, brief
 from ..schemas.shapes import NDArray, Shape, Spec, merge
-from ..schemas.tensor_values import text_bytes
+from ..schemas.text_arrays import text_bytes
 from .context import current
 from .rules import common_dtype
 

@@ -112,10 +112,10 @@ def compatible(a: Shape, b: Shape) -> bool:
 
 def merge(a: Shape, b: Shape, what: str = "shapes") -> Shape:
     """All that two descriptions of one shape say: [2,3,?] with [2,?,5] is [2,3,5]."""
+    if a is None or b is None or a == b:
+        return b if a is None else a
     if not compatible(a, b):
         raise InvalidArgument(f"{what} must agree, got {show_shape(a)} and {show_shape(b)}")
-    if a is None or b is None:
-        return b if a is None else a
     return tuple(y if x is None else x for x, y in zip(a, b))
 
 

@@ -245,8 +245,3 @@ def _inexact(value: Any, dtype: DType) -> Any:
 
 def _mismatch(dtype: DType, value: Any) -> InvalidArgument:
     return InvalidArgument(f"expected {dtype_name(dtype)}, got {brief(value)}")
-
-
-def text_bytes(array: NDArray) -> int:
-    """The total length of an array's strings; 0 for any other dtype."""
-    return sum(map(len, filter(None, array.ravel().tolist()))) if array.dtype == STRING else 0

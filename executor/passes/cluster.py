@@ -83,7 +83,10 @@ def _candidates(graph: Graph, machine: Machine) -> tuple[dict[str, Hashable], li
     anchors = []
     for node, inputs in _unordered(graph):
         device = node.device or HOST
-        if not all(spec.static and spec.size for spec in (*inputs, *node.outputs)):
+        # The shape of a scalar is empty, but no kernel reads it.
+        on_host = OPS[node.op].host_positions(len(inputs))
+        read = [x for i, x in enumerate(inputs) if i not in on_host or x.value is None]
+        if not all(spec.static and spec.size for spec in (*read, *node.outputs)):
             continue
         model = machine.devices[device]
         key = model.fusion_key(node, inputs)

@@ -12,7 +12,7 @@ from ...schemas.dtypes import OPAQUE
 from ...schemas.graph import Node
 from ...schemas.limits import Limits
 from ...schemas.shapes import NDArray, Spec
-from ...schemas.tensor_values import text_bytes
+from ...schemas.text_arrays import text_bytes
 
 _ALWAYS_BYTES = 1 << 18
 _ALWAYS_FLOPS = 10**7

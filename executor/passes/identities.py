@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 
 from ...kernels.builder import Builder, Sym
 from ...kernels.rules import as_ints
-from ...schemas.dtypes import FLOATS
-from ...schemas.graph import Node
+from ...schemas.dtypes import FLOATS, INT64
+from ...schemas.graph import Node, Ref
 
 Identity = Callable[..., Sym | None]
 """(builder, nodes by name, the node, *inputs)"""
@@ -37,6 +37,33 @@ def _join_reshapes(
     if inner is None or not (inner[0].spec.static and x.spec.static and x.spec.size):
         return None
     return g.op("Reshape", inner[0], shape)
+
+
+def _gather_directly(
+    g: Builder, nodes: Mapping[str, Node], node: Node, x: Sym, places: Sym, axis: Sym
+) -> Sym | None:
+    """An embedding lookup fetches each distinct row once, which pays only across a network."""
+    inner, unique = _made_by("GatherV2", x, nodes), _made_by("UniqueWithCounts", places, nodes)
+    if inner is None or unique is None or places.ref.port != 1:
+        return None
+    table, distinct, inner_axis = inner
+    gathers = node, nodes[x.ref.node]
+    by_rows = all(a.spec.value is not None and a.spec.value == 0 for a in (axis, inner_axis))
+    if not by_rows or any(n.attrs["batch_dims"] or n.device != node.device for n in gathers):
+        return None
+    if distinct.ref != Ref(places.ref.node):
+        return None
+    return g.op("GatherV2", table, unique[0], axis)
+
+
+def _reduce_nothing(
+    g: Builder, nodes: Mapping[str, Node], node: Node, x: Sym, axes: Sym
+) -> Sym | None:
+    """Over axes of one element, as in shape arithmetic."""
+    shape = node.outputs[0].shape
+    if not (x.spec.static and x.spec.size and node.outputs[0].size == x.spec.size):
+        return None
+    return g.op("Reshape", x, g.constant(shape, INT64))
 
 
 def _small_power(
@@ -77,6 +104,8 @@ def _absorb_padding(
 IDENTITIES: dict[str, Identity] = {
     "Transpose": _join_transposes,
     "Reshape": _join_reshapes,
+    "GatherV2": _gather_directly,
+    **dict.fromkeys(["Prod", "Max", "Min", "All", "Any"], _reduce_nothing),
     "Pow": _small_power,
     **dict.fromkeys(["Conv2D", "DepthwiseConv2dNative", "MaxPool"], _absorb_padding),
 }

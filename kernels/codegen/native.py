@@ -30,6 +30,7 @@ _SEGMENT_US = 20_000
 # A shorter run is over before a sleeping thread could join it. It is still shared if it comes right
 # after another, as in a loop, since the threads are then awake for the next.
 _WORTH_WAKING_US, _RIGHT_AFTER_SECONDS = 300, 20e-6
+_BRIEF_US = 20
 _LEAST_SHARED_LAUNCH_US = 2.5
 _LEAST_CHUNK_US, _MOST_CHUNKS_A_THREAD = 1, 16
 _LEAST_RECYCLED_BYTES = 1 << 17
@@ -78,7 +79,9 @@ class NativeRun:
         self._results = [(arrays[view.buffer], view.shape) for view in ends.outputs]
         self.gives_fresh_arrays = len(self._allocations) == len(ends.outputs)
         """No output shares memory with an input or another output."""
-        self._wakes = sum(launch.microseconds for launch in out.launches) >= _WORTH_WAKING_US
+        expected_us = sum(launch.microseconds for launch in out.launches)
+        self._wakes = expected_us >= _WORTH_WAKING_US
+        self._run = self._team.run_briefly if expected_us < _BRIEF_US else self._team.run
         offsets, size = lay_out(out.launches, arrays)
         self._places = {buffer: (1, offset) for buffer, offset in offsets.items()}
         self._places |= {buffer: (1 + position, 0) for buffer, position in arrays.items()}
@@ -110,7 +113,7 @@ class NativeRun:
                 arrays.append(make(shape, dtype))
             shared = self._wakes or perf_counter() - team.last_active < _RIGHT_AFTER_SECONDS
             for table in self._addresses:
-                if team.run(table, tuple(arrays), shared):
+                if self._run(table, tuple(arrays), shared):
                     return self._on_numpy(inputs)
                 if self._wakes:
                     checkpoint()

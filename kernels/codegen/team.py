@@ -22,6 +22,7 @@ KERNELS = (Runner(), Worker())
 # A larger arena goes back to the system after its run.
 _MOST_KEPT_BYTES = 256 << 20
 _idle_arenas: list[NDArray] = []
+_Run = Callable[[int, tuple[NDArray, ...], bool], int]
 
 
 class Team:
@@ -30,9 +31,10 @@ class Team:
         self._code = load(KERNELS, target)
         runner, worker = (self._code[kernel].address for kernel in KERNELS)
         word = ctypes.c_void_p
-        self.run: Callable[[int, tuple[NDArray, ...], bool], int] = ctypes.CFUNCTYPE(
-            ctypes.c_int64, word, ctypes.py_object, word
-        )(runner)
+        signature = ctypes.c_int64, word, ctypes.py_object, word
+        self.run: _Run = ctypes.CFUNCTYPE(*signature)(runner)
+        self.run_briefly: _Run = ctypes.PYFUNCTYPE(*signature)(runner)
+        """Keeps the interpreter's lock, which another thread would not soon give back."""
         self._work = ctypes.CFUNCTYPE(ctypes.c_int64, word, word, word)(worker)
         self._block = aligned_empty([Word.RANGES + threads * LINE], INT64)
         self.address, self._threads = address_of(self._block), threads

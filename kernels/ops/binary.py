@@ -6,6 +6,7 @@ expression, and the partial derivatives as a function of the inputs x and y and 
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,14 @@ from ...schemas.dtypes import (
     NUMBERS,
     REALS,
     SIGNED,
+    STRING,
     STRINGS,
     TENSORS,
     UINT64,
 )
 from ...schemas.errors import InvalidArgument
 from ...schemas.shapes import Spec, broadcast
+from ...schemas.text_arrays import by_runs
 from ..autodiff import sum_to_shape
 from ..batch_rules import ELEMENTWISE
 from ..builder import Applied, Builder, Sym
@@ -181,6 +184,9 @@ def _equality(name: str, ufunc: str, llvm: Callable[[Value, Value], Value], cuda
     def compare(
         xp: ArrayModule, x: Array, y: Array, *, incompatible_shape_error: bool = True
     ) -> Array:
+        if x.dtype == STRING and not (x.ndim and y.ndim):
+            one, many = (y, x) if x.ndim else (x, y)
+            return by_runs(partial(getattr(xp, ufunc), one), many)
         if incompatible_shape_error or _can_broadcast(x, y):
             return getattr(xp, ufunc)(x, y)
         return xp.full((), mismatched)

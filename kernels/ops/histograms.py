@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ...schemas.dtypes import FLOAT32, FLOAT64, INDICES, INT64
 from ...schemas.shapes import Shape, Spec, merge, show_shape
 from ..definition import Array, ArrayModule, Host
@@ -36,7 +38,12 @@ def _count(
     refuse(xp, values < 0, values, "values", "is negative")
     size, spare = shape[-1], math.prod(shape)
     values = values.astype(INT64, copy=False)
-    bins = xp.where(values < size, rows * size + values, spare).reshape(-1)
+    if len(shape) == 1:
+        bins = xp.minimum(values, spare).reshape(-1)
+    else:
+        bins = xp.where(values < size, rows * size + values, spare).reshape(-1)
+    if xp is np and not (binary or weights.size):
+        return np.bincount(bins, minlength=spare)[:spare].astype(weights.dtype).reshape(shape)
     table = xp.zeros((spare + 1, 1), weights.dtype)
     if binary:
         table[bins] = 1

@@ -1,6 +1,7 @@
 """What the ops that move values by index share: checks, scattering, and parts of their rules."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def check_range(xp: ArrayModule, indices: Array, limit: int, what: str = "indice
             few = indices.ravel().tolist()
             if min(few) >= 0 and max(few) < limit:
                 return
-        elif indices.min() >= 0 and indices.max() < limit:
+        elif indices.item(indices.argmin()) >= 0 and indices.item(indices.argmax()) < limit:
             return
     wide = indices.astype(INT64, copy=False)
     refuse(xp, (wide < 0) | (wide >= limit), indices, what, f"is not in [0, {limit})")
@@ -48,6 +49,10 @@ def flat_rows(xp: ArrayModule, indices: Array, dims: Ints, spare: bool = False) 
 
     Those out of range are refused; or, given a `spare` row past the end, are sent there.
     """
+    if xp is np and indices.ndim == 2 and dims:
+        # It refuses what is out of range, which the rest then explains.
+        with suppress(ValueError):
+            return np.ravel_multi_index(tuple(indices.T), dims)
     rows, bad = xp.zeros(indices.shape[:-1], INT64), xp.zeros(indices.shape[:-1], BOOL)
     for axis, size in enumerate(dims):
         column = indices[..., axis].astype(INT64, copy=False)
@@ -58,6 +63,16 @@ def flat_rows(xp: ArrayModule, indices: Array, dims: Ints, spare: bool = False) 
         return xp.where(bad, math.prod(dims), rows).reshape(-1)
     refuse(xp, bad, indices, "indices", f"is outside shape {show_shape(dims)}")
     return rows.reshape(-1)
+
+
+def coordinates_of(xp: ArrayModule, rows: Array, dims: Ints) -> Array:
+    """The reverse of `flat_rows`: a matrix with the coordinates of each position."""
+    found = xp.empty((len(rows), len(dims)), INT64)
+    for axis in range(len(dims) - 1, 0, -1):
+        outer = rows // dims[axis]
+        rows, found[:, axis] = outer, rows - outer * dims[axis]
+    found[:, :1] = rows[:, None]
+    return found
 
 
 def assign_rows(xp: ArrayModule, table: Array, rows: Array, updates: Array) -> Array:

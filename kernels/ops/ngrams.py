@@ -12,7 +12,7 @@ from ..context import checkpoint
 from ..definition import Array, ArrayModule
 from ..registry import op
 from ..rules import common_dtype, require, with_rank
-from .text import ON_TEXT, check_text_memory, require_splits, row_splits, total_length, vector
+from .text import ON_TEXT, check_text_memory, require_splits, row_splits, vector
 
 _TOKENS_BETWEEN_CHECKPOINTS = 1 << 16
 
@@ -59,15 +59,19 @@ def ngrams(
         if count <= 0:
             return
         # A token is in at most `width` of the n-grams.
-        padded_bytes = total_length(tokens) + padding * len(left_pad + right_pad)
+        padded_bytes = sum(map(len, tokens)) + padding * len(left_pad + right_pad)
         made_bytes += min(width, count) * padded_bytes + count * width * len(separator)
         check_text_memory(len(grams) + count + 2 * padding, made_bytes)
         padded = [left_pad] * padding + tokens + [right_pad] * padding
         step = max(1, _TOKENS_BETWEEN_CHECKPOINTS // width)
         for first in range(0, count, step):
             checkpoint()
-            starts = range(first, min(first + step, count))
-            grams.extend([separator.join(padded[i : i + width]) for i in starts])
+            end = min(first + step, count)
+            if width <= end - first:
+                windows: Any = zip(*[padded[first + i : end + i] for i in range(width)])
+            else:
+                windows = (padded[i : i + width] for i in range(first, end))
+            grams.extend(map(separator.join, windows))
 
     lengths = []
     for start, end in pairwise(splits):

@@ -6,6 +6,7 @@ from typing import Any
 from ...schemas.dtypes import BOOL, STRING
 from ...schemas.errors import InvalidArgument, TooLarge, brief
 from ...schemas.shapes import Spec
+from ...schemas.text_arrays import text_bytes
 from ..batch_rules import EACH_OF_FIRST
 from ..context import checkpoint
 from ..definition import Array, ArrayModule
@@ -17,7 +18,6 @@ from .text import (
     from_strings,
     map_items,
     require_one_string,
-    total_length,
 )
 
 _LONGEST_PATTERN = 1 << 18
@@ -107,7 +107,7 @@ def static_replace(
     if max(groups, default=0) > regex.groups:
         # RE2 replaces nothing if the rewrite names a group that the pattern lacks.
         return x
-    nbytes = total_length(x.flat)
+    nbytes = text_bytes(x)
     most_matches = x.size + nbytes if replace_global else x.size
     check_text_memory(x.size, (1 + len(groups)) * nbytes + most_matches * len(rewrite))
     return map_items(lambda text: _replaced(text, regex, pieces, replace_global), x)

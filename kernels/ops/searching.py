@@ -39,6 +39,7 @@ from ..rules import (
     with_least_rank,
     with_rank,
 )
+from .indices import coordinates_of
 
 _COMPARABLE = TENSORS - COMPLEXES
 # Rows up to this long are sorted whole: selecting from them first costs more than it saves.
@@ -65,8 +66,9 @@ def _where_shape(condition: Spec) -> Spec:
 
 @op("Where", infer=_where_shape, gradient=no_gradient, variable_time=True, widen=True)
 def where(xp: ArrayModule, condition: Array) -> Array:
-    check_memory((2, int(xp.count_nonzero(condition)), condition.ndim), INT64)
-    return xp.argwhere(condition)
+    check_memory((int(xp.count_nonzero(condition)), condition.ndim + 3), INT64)
+    # NumPy searches a vector ten times as fast as a matrix.
+    return coordinates_of(xp, xp.flatnonzero(condition), condition.shape)
 
 
 def _unique_shape(x: Spec, *, out_idx: DType) -> list[Spec]:

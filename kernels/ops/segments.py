@@ -19,6 +19,10 @@ from .indices import combine_rows, refuse, size_along, trailing_shape
 
 Combiner: TypeAlias = Literal["add", "multiply", "maximum", "minimum"]
 
+# NumPy's `reduceat` walks down each column of each segment. That is quicker than scattering only
+# for long segments that stay in the cache.
+_LONG_SEGMENT, _CACHED_TERMS = 4, 1 << 18
+
 
 def _segments_shape(dtypes: frozenset[DType], data: Spec, ids: Spec, count: Dim) -> Spec:
     common_dtype(INDICES, ids, what="segment_ids")
@@ -96,10 +100,15 @@ def _segment_ops(
     @op(f"Segment{suffix}", infer=sorted_shape, gradient=gradient, widen=True, variable_time=True)
     def in_order(xp: ArrayModule, data: Array, segment_ids: Array) -> Array:
         ids = segment_ids
-        falls = ids < xp.concatenate([xp.zeros(1, ids.dtype), ids])[:-1]
-        refuse(xp, falls, ids, "segment_ids", "is negative or below the one before")
+        before = xp.zeros(len(ids), ids.dtype)
+        before[1:] = ids[:-1]
+        refuse(xp, ids < before, ids, "segment_ids", "is negative or below the one before")
         count = max(int(ids[-1]) + 1, 0) if len(ids) else 0
         check_memory((count, math.prod(data.shape[1:]) + 1), data.dtype)
+        if xp is np and 0 < data.size <= _CACHED_TERMS and len(ids) >= _LONG_SEGMENT * count:
+            starts = ids.searchsorted(np.arange(count, dtype=ids.dtype))
+            if not np.count_nonzero(starts[1:] == starts[:-1]):
+                return getattr(np, ufunc).reduceat(data, starts, dtype=data.dtype)
         result = _reduce(xp, ufunc, data, ids, count, identity(data.dtype))
         if not (is_extreme and result.size):
             return result

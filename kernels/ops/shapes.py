@@ -28,7 +28,8 @@ from .elementwise import conjugate
 
 
 def _index_array(numbers: Any, dtype: DType) -> Array:
-    require(dtype in INDICES, f"out_type must be int32 or int64, got {dtype_name(dtype)}")
+    if dtype not in INDICES:
+        raise InvalidArgument(f"out_type must be int32 or int64, got {dtype_name(dtype)}")
     try:
         return np.array(numbers, dtype)
     except OverflowError:
@@ -50,7 +51,7 @@ _OF_SHAPE: Any = {"shape_only": True, "view": True, "gradient": no_gradient}
 
 @op("Shape", infer=_shape_spec, **_OF_SHAPE)
 def shape_of(xp: ArrayModule, x: Array, *, out_type: DType = INT32) -> Array:
-    return np.array(x.shape, out_type)
+    return _index_array(x.shape, out_type)
 
 
 @composite("ShapeN")
@@ -65,7 +66,7 @@ def rank_of(xp: ArrayModule, x: Array) -> Array:
 
 @op("Size", infer=lambda x, *, out_type: _count_spec(x.size, out_type), **_OF_SHAPE)
 def size_of(xp: ArrayModule, x: Array, *, out_type: DType = INT32) -> Array:
-    return np.array(math.prod(x.shape), out_type)
+    return _index_array(math.prod(x.shape), out_type)
 
 
 def _reshaped(x: Spec, sizes: tuple[int, ...]) -> Dims:

@@ -1,6 +1,7 @@
 """Sparse tensors: a matrix of coordinates, a vector of values, and the dense shape."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from ..definition import Array, ArrayModule, Host
 from ..registry import composite, op
 from ..rules import as_ints, common_dtype, known_ints, known_shape, require, with_rank
 from .elementwise import conjugate
-from .indices import assign_rows, check_range, flat_rows, refuse, size_along
+from .indices import assign_rows, check_range, coordinates_of, flat_rows, refuse, size_along
+from .slicing import CACHED
 
 _ONLY_INT64 = frozenset({INT64})
 
@@ -79,6 +81,7 @@ def sparse_to_dense(
     return assign_rows(xp, dense, rows, xp.broadcast_to(values, rows.shape)).reshape(dims)
 
 
+@lru_cache(maxsize=CACHED)
 def _new_dims(old: Ints, new: Ints) -> Ints:
     total, given = math.prod(old), math.prod(size for size in new if size != -1)
     dims = tuple(total // given if size == -1 and given else size for size in new)
@@ -106,10 +109,9 @@ def sparse_reshape(
 ) -> list[Array]:
     old = as_ints(input_shape)
     dims = _new_dims(old, as_ints(new_shape))
-    rest, reshaped = flat_rows(xp, indices, old), xp.empty((len(indices), len(dims)), INT64)
-    for axis in reversed(range(len(dims))):
-        rest, reshaped[:, axis] = rest // dims[axis], rest % dims[axis]
-    return [reshaped, xp.asarray(dims, INT64)]
+    rows = flat_rows(xp, indices, old)
+    moved = indices.copy() if dims == old else coordinates_of(xp, rows, dims)
+    return [moved, xp.asarray(dims, INT64)]
 
 
 def _filled_shape(indices: Spec, values: Spec, dense_shape: Spec, default: Spec) -> list[Spec]:
@@ -136,12 +138,14 @@ def _filled_gradient(op: Applied, *grads: Sym) -> list[Sym | None]:
 def fill_empty_rows(
     xp: ArrayModule, indices: Array, values: Array, dense_shape: Host, default_value: Array
 ) -> list[Array]:
-    (count, rank), height = indices.shape, int(dense_shape[0])
-    check_range(xp, indices[:, 0], height, "the row of indices")
+    (count, rank), rows, height = indices.shape, indices[:, 0], int(dense_shape[0])
+    check_range(xp, rows, height, "the row of indices")
     check_memory((count + height, 2 * rank + 4), INT64)
     is_empty = xp.ones(height, BOOL)
-    is_empty[indices[:, 0]] = False
+    is_empty[rows] = False
     empty_rows = xp.flatnonzero(is_empty)
+    if not (len(empty_rows) or xp.count_nonzero(rows[1:] < rows[:-1])):
+        return [indices.copy(), values.copy(), is_empty, xp.arange(count, dtype=INT64)]
     added = xp.zeros((len(empty_rows), rank), INT64)
     added[:, 0] = empty_rows
     indices = xp.concatenate([indices, added])

@@ -31,11 +31,12 @@ from ...schemas.dtypes import (
 )
 from ...schemas.errors import InvalidArgument, brief
 from ...schemas.shapes import Spec
+from ...schemas.text_arrays import text_bytes
 from ..batch_rules import EACH_OF_FIRST
 from ..definition import Array, ArrayModule, Host
 from ..registry import op
 from ..rules import as_int, common_dtype, known_int, require
-from .text import ON_TEXT, check_text_memory, from_strings, map_items, total_length
+from .text import ON_TEXT, check_text_memory, from_strings, map_items
 
 _MAX_WIDTH = 1_000_000
 _PARSED = INDICES | {UINT32, UINT64, FLOAT32, FLOAT64}
@@ -144,7 +145,7 @@ def decode_base64(xp: ArrayModule, x: Array) -> Array:
 
 @op("EncodeBase64", infer=from_strings(STRING), batch=EACH_OF_FIRST, **ON_TEXT)
 def encode_base64(xp: ArrayModule, x: Array, *, pad: bool = False) -> Array:
-    check_text_memory(x.size, total_length(x.flat) * 4 // 3)
+    check_text_memory(x.size, text_bytes(x) * 4 // 3)
     return map_items(lambda s: base64.urlsafe_b64encode(s).rstrip(b"" if pad else b"="), x)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ...schemas.dtypes import INDICES, INT32, INT64, STRING, STRINGS, UINT8
 from ...schemas.errors import InvalidArgument, brief
 from ...schemas.shapes import Spec, broadcast, merge
+from ...schemas.text_arrays import text_bytes
 from ..batch_rules import ELEMENTWISE, REDUCING
 from ..definition import Array, ArrayModule, Host
 from ..registry import op
@@ -26,7 +27,6 @@ from .text import (
     require_one_string,
     sparse_layout,
     sparse_specs,
-    total_length,
     vector,
 )
 
@@ -34,6 +34,7 @@ Unit: TypeAlias = Literal["BYTE", "UTF8_CHAR"]
 
 _WHITESPACE = b" \t\n\v\f\r"
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+_EACH_BYTE = vector([bytes([byte]) for byte in range(256)])
 
 
 def _change_of_case(
@@ -110,7 +111,7 @@ def segment_join(
     count, rest = as_int(num_segments), x.shape[segment_ids.ndim :]
     check_range(xp, segment_ids, count, "segment_ids")
     width = math.prod(rest)
-    check_text_memory(2 * count * width + x.size, total_length(x.flat) + x.size * len(separator))
+    check_text_memory(2 * count * width + x.size, text_bytes(x) + x.size * len(separator))
     groups: list[list[bytes]] = [[] for _ in range(count * width)]
     targets = segment_ids.reshape(-1, 1).astype(INT64) * width + np.arange(width if x.size else 0)
     for target, text in zip(targets.ravel().tolist(), x.flat):
@@ -125,14 +126,20 @@ def _split_shape(x: Spec, separator: Spec, **_: Any) -> list[Spec]:
 
 
 def _tokens(x: Array, split: Callable[[bytes], list[bytes]], cuts: bytes) -> list[Array]:
-    """Split each string into a row of a sparse matrix. Each byte of `cuts` may end a token, and
-    every byte may if there are none."""
-    nbytes = total_length(x)
-    uncut = total_length(s.translate(None, cuts) for s in x) if cuts else 0
+    """Split each string into a row of a sparse matrix. Each byte of `cuts` may end a token."""
+    nbytes, uncut = text_bytes(x), sum(len(s.translate(None, cuts)) for s in x)
     check_text_memory(len(x) + nbytes - uncut, nbytes)
     rows = map_items(split, x).tolist()
     indices, shape = sparse_layout(list(map(len, rows)))
     return [indices, np.fromiter(chain.from_iterable(rows), STRING, len(indices)), shape]
+
+
+def _single_bytes(x: Array) -> list[Array]:
+    strings = x.tolist()
+    lengths = list(map(len, strings))
+    check_text_memory(sum(lengths), 0)
+    indices, shape = sparse_layout(lengths)
+    return [indices, _EACH_BYTE.take(np.frombuffer(b"".join(strings), UINT8)), shape]
 
 
 @op("StringSplit", infer=_split_shape, **ON_TEXT)
@@ -140,12 +147,12 @@ def split_at_bytes(
     xp: ArrayModule, x: Array, delimiter: Array, *, skip_empty: bool = True
 ) -> list[Array]:
     cuts = delimiter.item()
+    if not cuts:
+        return _single_bytes(x)
     as_first_cut = bytes.maketrans(cuts, cuts[:1] * len(cuts))
 
     def split(s: bytes) -> list[bytes]:
-        if not (cuts and s):
-            return [s[i : i + 1] for i in range(len(s))]
-        tokens = s.translate(as_first_cut).split(cuts[:1])
+        tokens = s.translate(as_first_cut).split(cuts[:1]) if s else []
         return list(filter(None, tokens)) if skip_empty else tokens
 
     return _tokens(x, split, cuts)

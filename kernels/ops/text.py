@@ -1,12 +1,13 @@
 """What the string ops share: mapping over a tensor of strings, and counting their memory."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...schemas.dtypes import INT64, STRING, STRINGS, DType
 from ...schemas.shapes import NDArray, Spec
+from ...schemas.text_arrays import by_runs, text_bytes
 from ..context import checkpoint, current
 from ..definition import ShapeRule
 from ..rules import common_dtype, require, with_rank
@@ -44,51 +45,51 @@ def check_text_memory(count: int, nbytes: int) -> None:
     current.run.check_memory(count * _STRING_OVERHEAD + nbytes)
 
 
-def total_length(strings: Iterable[bytes]) -> int:
-    return sum(map(len, strings))
-
-
 def vector(items: Sequence[Any], dtype: DType = STRING) -> NDArray:
     return np.fromiter(items, dtype, len(items))
 
 
 def map_items(function: Callable[[Any], Any], x: NDArray, dtype: DType = STRING) -> NDArray:
-    """Apply a function to each element, as a Python value."""
-    flat, result = np.ravel(x), np.empty(x.size, dtype)
-    for start in range(0, x.size, _BETWEEN_CHECKPOINTS):
-        checkpoint()
-        part = slice(start, start + _BETWEEN_CHECKPOINTS)
-        result[part] = np.fromiter(map(function, flat[part].tolist()), dtype)
-    return result.reshape(x.shape)
+    """Apply a pure function to each element, as a Python value."""
+
+    def mapped(flat: NDArray) -> NDArray:
+        if len(flat) <= _BETWEEN_CHECKPOINTS:
+            checkpoint()
+            return np.fromiter(map(function, flat.tolist()), dtype, len(flat))
+        starts = range(0, len(flat), _BETWEEN_CHECKPOINTS)
+        return np.concatenate([mapped(flat[i : i + _BETWEEN_CHECKPOINTS]) for i in starts])
+
+    return by_runs(mapped, x) if x.dtype == STRING else mapped(np.ravel(x)).reshape(x.shape)
 
 
 def join_rows(rows: NDArray, separator: bytes) -> NDArray:
     count, width = rows.shape
-    check_text_memory(count, total_length(rows.flat) + count * max(width - 1, 0) * len(separator))
+    check_text_memory(count, text_bytes(rows) + count * max(width - 1, 0) * len(separator))
     return map_items(separator.join, vector(rows.tolist()))
 
 
 def row_splits(lengths: Sequence[int] | NDArray) -> NDArray:
     """Where each of some rows starts when they are laid end to end, and where the last ends."""
     splits = np.zeros(len(lengths) + 1, INT64)
-    np.cumsum(lengths, dtype=INT64, out=splits[1:])
+    np.add.accumulate(np.asarray(lengths, INT64), out=splits[1:])
     return splits
 
 
 def require_splits(splits: NDArray, count: int, what: str) -> None:
     require(
-        bool(splits[0] == 0 and splits[-1] == count and (splits[1:] >= splits[:-1]).all()),
+        splits[0] == 0 and splits[-1] == count and not np.count_nonzero(splits[1:] < splits[:-1]),
         f"{what} must rise from 0 to the number of values, {count}",
     )
 
 
 def sparse_layout(lengths: Sequence[int] | NDArray) -> tuple[NDArray, NDArray]:
     """The indices and dense shape of a sparse matrix whose rows are filled from the left."""
-    counts, splits = np.asarray(lengths, INT64), row_splits(lengths)
-    indices = np.empty((splits[-1], 2), INT64)
-    indices[:, 0] = rows = np.arange(len(counts)).repeat(counts)
-    indices[:, 1] = np.arange(splits[-1]) - splits[rows]
-    return indices, np.array([len(counts), counts.max(initial=0)], INT64)
+    counts = np.asarray(lengths, INT64)
+    rows = np.arange(len(counts)).repeat(counts)
+    indices = np.empty((len(rows), 2), INT64)
+    indices[:, 0] = rows
+    indices[:, 1] = np.arange(len(rows)) - row_splits(counts)[rows]
+    return indices, np.array([len(counts), counts[counts.argmax()] if len(counts) else 0], INT64)
 
 
 def sparse_specs(dtype: DType, rank: int | None = 2) -> list[Spec]:

@@ -215,3 +215,27 @@ def test_a_gather_costs_what_it_takes_and_not_its_table():
     g = flowlane.Graph()
     g.op("GatherV2", g.placeholder("table", "float32", [10**6, 100]), [7], 0, name="y")
     assert rows(flowlane.load(g))["y"]["cost_us"] < 5
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_embedding_lookup_does_without_its_search_for_distinct_rows(axis):
+    g, table, ids = flowlane.Graph(), sample(5, 5), np.array([3, 1, 3, 0], np.int32)
+    distinct = g.op("Unique", g.placeholder("ids", "int32", [None]))
+    g.op("GatherV2", g.op("GatherV2", table, distinct, axis), distinct.output(1), 0, name="y")
+    model, feeds = flowlane.load(g), {"ids": ids}
+    want = table[ids] if axis == 0 else table[:, [3, 1, 0]][[0, 1, 0, 2]]
+    assert_close(model.run(feeds)["y"], want)
+    assert (steps(model, feeds) == ["GatherV2"]) == (axis == 0)
+
+
+@pytest.mark.parametrize("tier", ["first", "tuned"])
+@pytest.mark.parametrize("keep_dims", [False, True])
+def test_a_reduction_of_one_element_is_a_reshape(tier, keep_dims):
+    g = flowlane.Graph()
+    product = g.op("Prod", g.placeholder("x", "int32", [None]), 0, keep_dims=keep_dims)
+    g.op("AddV2", product, 1, name="y")
+    model = flowlane.load(g)
+    for x, want in (([5], 6), ([5, 2], 11), ([], 2)):
+        feeds = {"x": np.array(x, np.int32)}
+        assert model.run(feeds, tier=tier)["y"].tolist() == ([want] if keep_dims else want)
+    assert "Prod" not in steps(model, {"x": np.array([5], np.int32)})

@@ -23,6 +23,7 @@ for op in ["Cumsum", "Cumprod"]:
 CASES += [
     Case("Where", ((True, False), (True, True)), expect=array([[0, 0], [1, 0], [1, 1]], "int64")),
     *[Case("Where", v) for v in (sample(2, 3, 2, dtype="int32"), (0.0, NAN, -0.0), sample(0, 2))],
+    Case("Where", sample(2, 0, 3)),
     Case("Where", True, error="rank 1 or more"),
     Case("Unique", (3, 1, 3, 2), expect=[(3, 1, 2), (0, 1, 0, 2)]),
     Case("Unique", ("b", "a", "b"), out_idx="int64"),
@@ -69,6 +70,9 @@ for kind in ["Sum", "Mean", "Prod", "Max", "Min"]:
         Case(op, rows, IN_ORDER),
         Case(op, sample(3), array([1, 1, 2], "int64")),
         Case(op, sample(0, 2), NONE),
+        # Long segments: with none empty, with the first empty, and with one between.
+        *[Case(op, sample(16, 2), (a,) * 9 + (b,) * 7) for a, b in ((0, 1), (1, 2), (0, 2))],
+        Case(op, sample(8, dtype="int32"), (0,) * 8),
         Case(op, rows, (0, 1, 0, 1, 1), error="below the one before"),
         Case(op, rows, (-1, 0, 0, 1, 1), error="negative"),
         Case(op, rows, (0, 1), error="must start with"),

@@ -27,6 +27,7 @@ CASES = [
     Case("SparseToDense", shuffled, shape, values, 0.5, error="out of order"),
     Case("SparseToDense", places, long([2, 5]), values, 0.5, error="outside shape"),
     Case("SparseToDense", places, shape, values[:3], 0.5, error="numbers of indices"),
+    Case("SparseReshape", places, shape, long([-1, 5]), expect=[places, shape]),
     Case("SparseReshape", places, shape, long([-1]), expect=[long([[1], [3], [10], [12]]),
                                                              long([20])]),
     Case("SparseReshape", places, shape, long([2, -1, 2])),
@@ -34,6 +35,8 @@ CASES = [
     Case("SparseReshape", places, shape, long([3, -1]), error="cannot reshape"),
     Case("SparseReshape", places, shape, long([-1, -1]), error="cannot reshape"),
     *[Case("SparseFillEmptyRows", at, values, shape, 0.5) for at in (places, shuffled)],
+    *[Case("SparseFillEmptyRows", long(at), values[:3], long([2, 5]), 0.5)
+      for at in ([[0, 1], [0, 3], [1, 0]], [[1, 0], [0, 3], [0, 1]])],
     Case("SparseFillEmptyRows", places, words, long([3, 5]), "-"),
     Case("SparseFillEmptyRows", nowhere, values[:0], shape, 0.5),
     Case("SparseFillEmptyRows", nowhere, values[:0], long([0, 5]), 0.5),

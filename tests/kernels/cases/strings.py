@@ -73,6 +73,13 @@ CASES += [
     ngrams(tokens, splits, [0], 0, error="must be positive"),
 ]
 
+padded = array([["a", "bb", *[""] * 200], ["bb", *["pad"] * 200, ""]], "string")
+CASES += [
+    *[Case(op, *pair) for op in ("Equal", "NotEqual") for pair in ((padded, ""), ("bb", padded))],
+    *[Case(op, padded) for op in ("StringLength", "StringUpper")],
+    Case("StringSplit", padded[1], "a"),
+]
+
 texts = ("Hello, World!", "", "aab", "é€ x", b"a\xffb", "a\nb")
 CASES += [
     *[
