@@ -28,18 +28,45 @@ _PREDICATES = ("Equal", "NotEqual", "Less", "Greater", "IsNan", "IsInf", "IsFini
 
 def raise_conditionals(graph: Graph, outliner: Outliner) -> Graph:
     nodes, liveness = dict(graph.nodes), Liveness(graph.nodes)
+    _move_controls_into_branches(nodes, liveness)
     # First, since a branch no longer knows the predicate that makes its own Merges certain.
     for name, index in liveness.certain.items():
         position = constant(f"{name}#index", np.array(index, INT32))
         nodes[position.name] = position
         nodes[name] = _as_identity(nodes[name], nodes[name].inputs[index], Ref(position.name))
     moved = nodes.keys() - graph.nodes.keys()
-    raiser = _Raiser(dict(nodes), Liveness(dict(nodes)) if moved else liveness, outliner)
+    changed = any(nodes[name] is not node for name, node in graph.nodes.items())
+    raiser = _Raiser(dict(nodes), Liveness(dict(nodes)) if changed else liveness, outliner)
     moved.update(raiser.pivots())
     for group in raiser.groups():
         nodes.update((node.name, node) for node in raiser.raised(group))
         moved.update(name for merge in group for name in raiser.branches[merge])
     return _guard_switches(swept(graph, nodes, moved), raiser.liveness)
+
+
+def _move_controls_into_branches(nodes: dict[str, Node], liveness: Liveness) -> None:
+    """A Merge waits only for the control inputs that are live, so each joins its own side's result.
+
+    That is how a frozen TensorFlow 2 conditional keeps the effects of its branches.
+    """
+    for name in (*liveness.choices, *liveness.certain):
+        common, sided = [], defaultdict(list)
+        for control in nodes[name].controls:
+            if (conditions := liveness.of_node(control)) is None:
+                continue
+            if place := liveness.input_under(name, conditions):
+                sided[place].append(control)
+            else:
+                common.append(control)
+        if len(common) < len(nodes[name].controls):
+            nodes[name] = nodes[name]._replace(controls=tuple(common))
+        for (holder, index), controls in sided.items():
+            merge = nodes[holder]
+            inputs = list(merge.inputs)
+            after = Node(f"{merge.name}#after{index}", "Identity", (inputs[index],))
+            nodes[after.name] = after._replace(controls=tuple(controls), origin=merge.submitted)
+            inputs[index] = Ref(after.name)
+            nodes[merge.name] = with_inputs(merge, inputs)
 
 
 class _Raiser:

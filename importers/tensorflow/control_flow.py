@@ -5,6 +5,7 @@ from dataclasses import replace
 from ...schemas.errors import InvalidArgument
 from ...schemas.graph import Graph
 from ...schemas.limits import Limits
+from .cases import with_two_way_switches
 from .conditionals import raise_conditionals
 from .loops import raise_loops
 from .nodes import broken
@@ -27,10 +28,11 @@ def raise_control_flow(graph: Graph, limits: Limits) -> Graph:
 def _raise(graph: Graph, outliner: Outliner) -> Graph:
     if not any(node.op in OLD_CONTROL_FLOW for node in graph):
         return graph
-    return raise_conditionals(raise_loops(_without_missing_nodes(graph), outliner), outliner)
+    graph = raise_loops(_with_missing_nodes_broken(graph), outliner)
+    return raise_conditionals(with_two_way_switches(graph), outliner)
 
 
-def _without_missing_nodes(graph: Graph) -> Graph:
+def _with_missing_nodes_broken(graph: Graph) -> Graph:
     """A branch that is never taken may use nodes that a tool has removed."""
     nodes = dict(graph.nodes)
     for node in graph:

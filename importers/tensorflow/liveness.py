@@ -59,6 +59,17 @@ class Liveness:
     def key_of(self, switch: Node) -> Ref:
         return source_of(self._nodes, switch.inputs[1])
 
+    def input_under(self, merge: str, conditions: Mapping[Ref, Side]) -> tuple[str, int] | None:
+        """The input that is live under these conditions, if they decide it, as a Merge and an
+        index. That Merge may be a part of this one's tree; see cases.py."""
+        found, name = None, merge
+        while (choice := self.choices.get(name)) and choice.key in conditions:
+            found = name, choice.true_index ^ (not conditions[choice.key].value)
+            name = self._nodes[name].inputs[found[1]].node
+            if not name.startswith(f"{merge}#"):
+                break
+        return found
+
     def _visit(self, node: Node, needs: list[str]) -> None:
         inputs = [self.of_tensor(ref) for ref in node.inputs]
         if node.op in MERGES:

@@ -11,11 +11,14 @@ from ...schemas.graph import Node, Ref
 Nodes: TypeAlias = Mapping[str, Node]
 
 SWITCHES = ("Switch", "RefSwitch")
+MANY_WAY_SWITCH = "_SwitchN"
 MERGES = ("Merge", "RefMerge")
 ENTERS = ("Enter", "RefEnter")
 EXITS = ("Exit", "RefExit")
 NEXT_ITERATIONS = ("NextIteration", "RefNextIteration")
-OLD_CONTROL_FLOW = frozenset({*SWITCHES, *MERGES, *ENTERS, *EXITS, *NEXT_ITERATIONS, "LoopCond"})
+OLD_CONTROL_FLOW = frozenset(
+    {*SWITCHES, MANY_WAY_SWITCH, *MERGES, *ENTERS, *EXITS, *NEXT_ITERATIONS, "LoopCond"}
+)
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 
 _MAX_HOPS = 100

@@ -1,3 +1,4 @@
+import math
 import random
 
 import pytest
@@ -128,6 +129,42 @@ def test_a_branch_whose_other_side_was_removed(loaded, end):
     assert run("y", x=3, p=True) == -3
     with pytest.raises(InvalidArgument, match="true side of 's' is needed but was not taken"):
         run("y", x=3, p=False)
+
+
+def test_a_merge_waits_for_the_live_branchs_effects_only(loaded):
+    nodes = [
+        node("on_false", "Identity", "s"),
+        node("check", "CheckNumerics", "on_false"),
+        node("neg", "Neg", "s:1"),
+        node("y", "Merge", "s", "neg", "^check", "^neg", T=dtype(FLOAT)),
+    ]
+    run = loaded(INPUTS + nodes)
+    assert [run("y", x=3, p=p) for p in (True, False)] == [-3, 3]
+    assert run("y", x=math.inf, p=True) == -math.inf
+    with pytest.raises(InvalidArgument, match="NaN or infinite"):
+        run("y", x=math.inf, p=False)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 70])
+def test_a_switch_of_many_ways(loaded, count):
+    nodes = [
+        placeholder("x"),
+        placeholder("i", INT32),
+        node("s", "_SwitchN", "x", "i", num_outs=count, T=dtype(FLOAT)),
+        node("y", "Merge", *[f"sum{k}" for k in range(count)], "^check", T=dtype(FLOAT)),
+        node("check", "CheckNumerics", "sum0"),
+    ]
+    for k in range(count):
+        nodes += [const(f"k{k}", float(k)), node(f"sum{k}", "AddV2", f"s:{k}", f"k{k}")]
+    run = loaded(nodes)
+    assert [run("y", x=10, i=i) - 10 for i in range(-1, count + 1)] == [
+        count - 1,
+        *range(count),
+        count - 1,
+    ]
+    assert count == 1 or run("y", x=math.inf, i=1) == math.inf
+    with pytest.raises(InvalidArgument, match="NaN or infinite"):
+        run("y", x=math.inf, i=0)
 
 
 def test_a_merge_that_is_a_race_is_refused_only_if_needed(loaded):
