@@ -14,7 +14,7 @@ from ...schemas.errors import UnsupportedOp
 from ...schemas.shapes import Spec, either, merge_dim
 from .ops.words import index, move_axis, scalar, size
 from .scopes import Scope, Value
-from .tensors import refined
+from .tensors import any_sequence_like, item_dtype, refined
 
 Subgraph = Callable[[GraphProto, Scope, Sequence[Value]], list[Value]]
 """Adds a graph attribute's nodes to a scope, given its inputs, and returns its outputs."""
@@ -39,9 +39,16 @@ def _as_scalar(scope: Scope, x: Value) -> Value:
 
 
 def _joined(a: Sequence[Value], b: Sequence[Value], what: str) -> list[Spec]:
-    first, second = ([str(x.spec.dtype) for x in values] for values in (a, b))
+    first, second = ([_type_name(x.spec) for x in values] for values in (a, b))
     require(first == second, f"{what} must have the same types, got {first} and {second}")
-    return [Spec(x.spec.dtype, either(x.spec.shape, y.spec.shape)) for x, y in zip(a, b)]
+    return [
+        any_sequence_like(x.spec) or Spec(x.spec.dtype, either(x.spec.shape, y.spec.shape))
+        for x, y in zip(a, b)
+    ]
+
+
+def _type_name(spec: Spec) -> str:
+    return str(spec.dtype) if (dtype := item_dtype(spec)) is None else f"sequence of {dtype}"
 
 
 def _conditional(
@@ -67,7 +74,10 @@ def repeat(
     def fill(body: Scope) -> tuple[Value, Value, Turn]:
         count, flag, bound = (body.parameter(Spec(dtype, ())) for dtype in (INT64, BOOL, INT64))
         # Only a loop that may stop early may also change the sizes of its states.
-        specs = [x.spec.of_any_size() if go else x.spec.without_value() for x in states]
+        specs = [
+            any_sequence_like(x.spec) or (x.spec.of_any_size() if go else x.spec.without_value())
+            for x in states
+        ]
         return count, bound, step(body, count, flag, list(map(body.parameter, specs)))
 
     body, (count, bound, turn) = scope.nested(fill)
@@ -121,7 +131,10 @@ def _stacked(row: Spec, g: Builder, rows: Sym) -> Sym:
 
 def _as_declared(results: Sequence[Value], body: GraphProto) -> list[Value]:
     """With the sizes that the body declares, which shape a stack of no rows."""
-    specs = [refined(x.spec, declared.type) for x, declared in zip(results, body.output)]
+    specs = [
+        any_sequence_like(x.spec) or refined(x.spec, declared.type)
+        for x, declared in zip(results, body.output)
+    ]
     return [Value(x.ref, spec) for x, spec in zip(results, specs)]
 
 
@@ -149,15 +162,15 @@ def scan(
     """`step` takes the states and then a row of each sequence; it gives states, and then rows."""
 
     def turn(body: Scope, count: Value, flag: Value, states: Sequence[Value]) -> Turn:
-        rows = [body.apply(_row, body.capture(x), count)[0] for x in sequences]
+        rows = [body.apply(row_at, body.capture(x), count)[0] for x in sequences]
         results = step(body, [*states, *rows])
         return Turn(flag, results[: len(states)], results[len(states) :])
 
     return repeat(scope, scope.apply(_length, *sequences)[0], None, states, turn)
 
 
-def _row(g: Builder, sequence: Sym, position: Sym) -> Sym:
-    return g.op("GatherV2", sequence, position, 0)
+def row_at(g: Builder, x: Sym, position: Sym) -> Sym:
+    return g.op("GatherV2", x, position, 0)
 
 
 def _length(g: Builder, *sequences: Sym) -> Sym:

@@ -7,6 +7,7 @@ of ONNX's, and for control flow, it is a call of a function that holds the parts
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorPro
 
 from ...kernels.builder import infer_outputs
 from ...kernels.context import checkpoint
-from ...schemas.dtypes import FLOAT32, INT64, STRING
+from ...schemas.dtypes import FLOAT32, INT64, STRING, VARIANT
 from ...schemas.errors import Error, InvalidArgument, UnsupportedOp, at_node, brief
 from ...schemas.graph import Node
 from ...schemas.shapes import NDArray, Spec
@@ -23,12 +24,15 @@ from .bodies import has_body, standard_body
 from .control_flow import CONTROL_FLOW
 from .lowerings import LOWERINGS, prepare, read_keywords
 from .nodes import Opsets, Schema, check_node, domain_of, find_schema, plain, read_opsets
+from .ordering import dependency_order
 from .recurrent import RECURRENT
 from .scopes import Origin, Scope, Unknowable, Value, refs
+from .sequences import SEQUENCES, piece_of_split
 
 Attributes = Mapping[str, AttributeProto]
 
-_STRUCTURED = CONTROL_FLOW | RECURRENT
+_STRUCTURED = CONTROL_FLOW | RECURRENT | SEQUENCES
+_PASS_ON_SEQUENCES = ("Identity", "OptionalGetElement", "OptionalHasElement")
 _CONSTANT_TYPES = {"float": FLOAT32, "int": INT64, "string": STRING}
 
 
@@ -77,8 +81,10 @@ class Walker:
                 yield name, value
 
     def walk(self, nodes: Sequence[NodeProto], names: Sequence[str] | None = None) -> None:
-        for node, name in zip(nodes, names or self.name_nodes(nodes)):
+        names = names or self.name_nodes(nodes)
+        for position in dependency_order(nodes):
             checkpoint()
+            node, name = nodes[position], names[position]
             origin = self.disguise or (self.prefix + name, node.op_type)
             try:
                 with self.noting((origin[0], "node"), node.output, origin[1][:200]):
@@ -123,8 +129,13 @@ class Walker:
             return Node("", "Const", (), {"value": value}, origin=origin, outputs=(Spec.of(value),))
         if op in LOWERINGS:
             return self._lowered(node, origin, names, attrs, schema)
+        if op == "SequenceAt" and names[0] in self.scope.splits:
+            operands, how = self.scope.splits[names[0]]
+            return self._call(origin, [names[1], *operands], partial(piece_of_split, how))
         if op in _STRUCTURED:
             values = {**schema.defaults, **{name: plain(a) for name, a in attrs.items()}}
+            if op == "SplitToSequence":
+                self.scope.splits[node.output[0]] = names, values
             return self._structured(node, origin, names, values, schema)
         if not has_body(schema):
             raise UnsupportedOp("")
@@ -163,6 +174,8 @@ class Walker:
             entry, values, schema.defaults, opset=schema.version, outputs=count
         )
         inputs = [self.scope.find(name) for name in names if name]
+        if node.op_type not in _PASS_ON_SEQUENCES and any(x.spec.dtype == VARIANT for x in inputs):
+            raise InvalidArgument("expected tensors, got a sequence")
         lowering = prepare(entry, keywords, list(map(bool, names)), count)
         made = Node("", "_Lowered", refs(inputs), {"lowering": lowering}, origin=origin)
         return made._replace(outputs=infer_outputs(made, [x.spec for x in inputs]))

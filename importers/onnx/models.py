@@ -7,8 +7,10 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
 
-from ...schemas.errors import InvalidArgument, brief
+from ...schemas.dtypes import VARIANT
+from ...schemas.errors import InvalidArgument, UnsupportedOp, brief
 from ...schemas.graph import Graph, Node
+from ...schemas.json_text import as_utf8
 from ...schemas.limits import Limits
 from ...schemas.model import ModelDef, Port, Signature
 from ...schemas.shapes import NDArray, Spec
@@ -17,6 +19,9 @@ from .graphs import Walker
 from .nodes import domain_of, read_opsets
 from .scopes import Load, Scope, Value, refs
 from .tensors import TensorReader, read_type, refined
+
+# Notes for people, which exporters write in their machine's own encoding.
+_NEVER_READ = ("doc_string", "metadata_props", "producer_name", "producer_version")
 
 
 def read_file(path: Path, text: bool, limits: Limits, alone: bool = False) -> ModelDef:
@@ -33,7 +38,8 @@ def read_file(path: Path, text: bool, limits: Limits, alone: bool = False) -> Mo
     for declared in graph.output:
         with walker.noting((declared.name, "output"), ()):
             outputs[declared.name] = _output(declared, walker.scope.find(declared.name))
-    load.refuse_unsupported()
+    if any(declared.name not in outputs for declared in graph.output):
+        raise load.refusal()
     scope = walker.scope
     tensors = {name: value.ref for name, value in scope.tensors.items() if value}
     return ModelDef(
@@ -46,7 +52,7 @@ def _parse(path: Path, text: bool) -> ModelProto:
     model = ModelProto()
     try:
         if text:
-            text_format.Parse(path.read_bytes(), model)
+            text_format.Parse(as_utf8(path.read_bytes()), model)
         else:
             model.ParseFromString(path.read_bytes())
     except (DecodeError, text_format.ParseError, UnicodeError, RecursionError) as error:
@@ -72,6 +78,8 @@ def _is_utf8(model: Message) -> bool:
                 return False
             continue
         for field, value in message.ListFields():
+            if field.name in _NEVER_READ:
+                continue
             items: Any = [value] if isinstance(value, str | bytes | Message) else value
             if field.type == field.TYPE_MESSAGE:
                 pending += items
@@ -111,6 +119,8 @@ def _constant(scope: Scope, name: str, value: NDArray) -> Value:
 
 
 def _output(declared: ValueInfoProto, value: Value) -> Port:
+    if value.spec.dtype == VARIANT:
+        raise UnsupportedOp("sequence types")
     try:
         return Port(value.ref, refined(value.spec, declared.type))
     except InvalidArgument as error:

@@ -45,11 +45,10 @@ class Load:
     unsupported: dict[str, Origin] = field(default_factory=dict)
     """Each thing that can't run, with the first place where it was met."""
 
-    def refuse_unsupported(self) -> None:
-        if self.unsupported:
-            found = sorted(self.unsupported.items())
-            listed = "; ".join(f"{what} ({kind} {brief(name)})" for what, (name, kind) in found)
-            raise UnsupportedOp(f"the model uses what is unsupported: {listed}", found[0][1][0])
+    def refusal(self) -> UnsupportedOp:
+        found = sorted(self.unsupported.items())
+        listed = "; ".join(f"{what} ({kind} {brief(name)})" for what, (name, kind) in found)
+        return UnsupportedOp(f"the model uses what is unsupported: {listed}", found[0][1][0])
 
 
 class Scope:
@@ -70,6 +69,8 @@ class Scope:
         """Assume nothing of the shapes that come in."""
         self.captured: dict[Ref, tuple[Value, Value]] = {}
         """The parent's tensors that are read here, each with its parameter."""
+        self.splits: dict[str, tuple[Sequence[str], Mapping[str, Any]]] = {}
+        """For a sequence that SplitToSequence made, that node's inputs and attributes."""
         self._copied: dict[Ref, Value] = {}
         self._uses: dict[str, int] = {}
 
@@ -126,17 +127,15 @@ class Scope:
             outputs = infer_outputs(node, [x.spec for x in inputs])
         return self.add(node._replace(outputs=tuple(outputs)))
 
-    def apply(
-        self, build: Callable[..., Sym | Sequence[Sym]], *inputs: Value, count: int = 1
-    ) -> list[Value]:
-        """A helper node that `build` lowers. If that may wait, there must be `count` outputs, of
-        the first input's dtype."""
+    def apply(self, build: Callable[..., Sym | Sequence[Sym]], *inputs: Value) -> list[Value]:
+        """A helper node that `build` lowers. If that may wait, it must have one output, of the
+        first input's dtype."""
 
         def outputs(*arguments: Any) -> Sequence[Sym]:
             result = build(*arguments)
             return [result] if isinstance(result, Sym) else result
 
-        lowering = Lowering(outputs, lambda x, *_: [Spec(x.dtype)] * count)
+        lowering = Lowering(outputs, lambda x, *_: [Spec(x.dtype)])
         return self.helper("_Lowered", inputs, lowering=lowering)
 
     def nested(self, fill: Callable[["Scope"], T]) -> tuple["Scope", T]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, TypeProto, helper
 
+from ...kernels.ops.list_rules import Elements
 from ...schemas.dtypes import (
     BOOL,
     COMPLEXES,
@@ -64,7 +65,20 @@ def refined(inferred: Spec, declared: TypeProto) -> Spec:
     return Spec(stated.dtype, merge(stated.shape, inferred.shape) if agrees else inferred.shape)
 
 
+def item_dtype(spec: Spec) -> DType | None:
+    """Of a sequence; None for a tensor."""
+    return spec.held.dtype if isinstance(spec.held, Elements) else None
+
+
+def any_sequence_like(spec: Spec) -> Spec | None:
+    """A sequence of any length and shapes, with the same dtype; None for a tensor."""
+    dtype = item_dtype(spec)
+    return None if dtype is None else spec._replace(held=Elements(dtype))
+
+
 def write_type(spec: Spec) -> TypeProto:
+    if (dtype := item_dtype(spec)) is not None:
+        return helper.make_sequence_type_proto(write_type(Spec(dtype)))
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(spec.dtype), spec.shape)
 
 

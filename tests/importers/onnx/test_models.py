@@ -5,6 +5,7 @@ import gc
 import numpy as np
 import onnx
 import pytest
+from google.protobuf import text_format
 from onnx import helper
 
 import flowlane
@@ -45,6 +46,38 @@ def test_a_fed_tensor_does_not_displace_a_node_of_a_like_name(tmp_path):
     model = parse("g (float x) => (float y) { [a] p = Neg (x)  q = Abs (x)  y = Add (p, q) }")
     model.graph.node[1].name = "a:0"
     assert load(tmp_path, model).run({"x": -1, "p": 5})["y"] == 6
+
+
+def test_nodes_may_come_in_any_order(tmp_path):
+    text = """g (float x, bool c) => (float y) {
+        y = Loop (twice, "", picked) <
+            body = b (int64 i, bool go, float y) => (bool go, float w) { w = Add (y, late) }>
+        picked = If (c) <
+            then_branch = t () => (float r) { r = Neg (inner)  inner = Mul (late, late) },
+            else_branch = e () => (float r) { r = Identity (x) }>
+        twice = Constant <value_int = 2> ()
+        late = Abs (x)
+    }"""
+    model = load(tmp_path, text)
+    assert [model.run({"x": -3, "c": c})["y"] for c in (True, False)] == [-3, 3]
+    assert {"Loop_0", "Abs_3"} <= {row["name"] for row in model.plan()["nodes"]}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_text_is_read_in_any_encoding(tmp_path, encoding):
+    path = tmp_path / "model.txtpb"
+    path.write_bytes(text_format.MessageToString(parse(DENSE)).encode(encoding))
+    np.testing.assert_allclose(flowlane.load(path).run({"x": [[1, 1]]})["y"], [[9, 3]])
+
+
+def test_only_names_must_be_utf8(tmp_path):
+    model, path = parse(DENSE), tmp_path / "model.onnx"
+    model.graph.node[0].doc_string = "cafe"
+    path.write_bytes(model.SerializeToString().replace(b"cafe", b"caf\xe9"))
+    np.testing.assert_allclose(flowlane.load(path).run({"x": [[1, 1]]})["y"], [[9, 3]])
+    path.write_bytes(model.SerializeToString().replace(b"layer", b"lay\xe9r"))
+    with pytest.raises(flowlane.Error, match="a name in it isn't UTF-8"):
+        flowlane.load(path)
 
 
 def test_declared_shapes_are_enforced(tmp_path):

@@ -23,7 +23,7 @@ def test_all_that_is_unsupported_is_in_one_message(tmp_path):
         [padder] b = Pad <mode = "sideways"> (a, a)
         [narrow] n = Cast <to = 22> (b)
         y = If (c) <
-            then_branch = t () => (float[] r) { [list] r = SequenceAt (b, b) },
+            then_branch = t () => (float[] r) { [maybe] r = Optional (b) },
             else_branch = e () => (float[] r) { [made_up] r = Frobnicate (x) }>
         z = If (a) <
             then_branch = t () => (float[] r) {
@@ -39,11 +39,20 @@ def test_all_that_is_unsupported_is_in_one_message(tmp_path):
         "Pad with mode='sideways' (node 'padder')",
         "Cast with the element type int4 (node 'narrow')",
         "the element type float8e4m3fn (input 'tiny')",
-        "SequenceAt (node 'list')",
+        "Optional (node 'maybe')",
         "Frobnicate with opset 21, which has no such op (node 'made_up')",
         "MaxRoiPool (node 'behind')",
     ):
         assert part in str(caught.value)
+
+
+def test_what_no_output_needs_may_be_unsupported(tmp_path):
+    text = """g (float[2] x) => (float[2] y) {
+        unused = com.microsoft.FastGelu (x)
+        also = Neg (unused)
+        y = Abs (x)
+    }"""
+    assert load(tmp_path, text, **{"com.microsoft": 1}).run({"x": [-1, 2]})["y"].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -53,6 +62,7 @@ def test_all_that_is_unsupported_is_in_one_message(tmp_path):
         ("y = Add (x, x)", 999, "Add with opset 999"),
         ("y = Add (x)", 21, "expected at least 2 inputs"),
         ("y = Add (x, later)", 21, "'later' is not an input or an earlier node's output"),
+        ("a = Neg (y)  y = Neg (a)", 21, "'y' is not an input or an earlier node's output"),
         ("y = Neg (x)  y = Neg (x)", 21, "two tensors are named 'y'"),
         ("y = Softmax <axes = 1> (x)", 21, "no attribute 'axes'.*did you mean 'axis'"),
         ("y = Softmax <axis = 1.0> (x)", 21, "'axis' must be of type int"),
