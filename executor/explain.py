@@ -107,7 +107,7 @@ class _Rows:
             "inputs": _input_names(node, written),
             "dtypes": [dtype_name(spec.dtype) for spec in node.outputs],
             "shapes": [None if spec.shape is None else list(spec.shape) for spec in node.outputs],
-            "requested": None if annotation.requested is None else str(annotation.requested),
+            "requested": annotation.requested and annotation.requested.as_reported(device),
             "device": str(device),
             "reason": self._reasons.get(doer.name if doer and doer.submitted[0] == name else "")
             or annotation.reason

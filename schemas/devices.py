@@ -34,6 +34,12 @@ class Device(NamedTuple):
     def accepts(self, device: "Device") -> bool:
         return all(want is None or want == have for want, have in zip(self, device))
 
+    def as_reported(self, got: "Device") -> str:
+        """A request in a reply, which always has a number: that of `got` if any would do, or 0."""
+        if self.kind is None or self.ordinal is not None:
+            return str(self)
+        return str(self._replace(ordinal=got.ordinal if got.kind == self.kind else 0))
+
     def completed_by(self, outer: "Device | None") -> "Device":
         """Fill the parts left out from an enclosing scope's device."""
         if outer is None:

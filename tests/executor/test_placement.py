@@ -8,9 +8,11 @@ import flowlane
 from flowlane.executor.engine import Engine
 from flowlane.executor.passes import assignment
 from flowlane.executor.passes.assignment import Problem, Tensor, assign
+from flowlane.executor.passes.min_cut import SINK, SOURCE, Network
 from flowlane.executor.passes.place import Choices
 from flowlane.schemas.requests import read_request
 from tests.executor.support import load_on
+from tests.executor.test_scaling import calls_made
 from tests.gpu.workloads import chain, resnet50
 
 CPU, GPU, SECOND = "/device:CPU:0", "/device:GPU:0", "/device:GPU:1"
@@ -85,6 +87,15 @@ def test_work_follows_an_annotation_to_the_second_gpu():
     assert rows["before"]["device"] == rows["any"]["device"] == SECOND and len(transfers) == 2
 
 
+def test_a_request_for_any_gpu_is_reported_with_a_number():
+    g, x = matrix(1024)
+    g.op("MatMul", g.op("MatMul", x, x, device="gpu:1"), x, name="any", device="gpu")
+    assert planned(g, gpus=2)[0]["any"]["requested"] == SECOND
+    plan = load_on(ENGINE, g).plan()
+    assert (plan["nodes"][-1]["requested"], plan["nodes"][-1]["device"]) == (GPU, CPU)
+    assert [fallback["requested"] for fallback in plan["fallbacks"]] == [SECOND, GPU]
+
+
 def test_a_colocation_group_moves_together():
     g, x = matrix(2048)
     product = g.op("MatMul", x, x, name="product")
@@ -150,3 +161,32 @@ def test_windows_do_not_show_in_the_result(monkeypatch):
     compute = [[0, math.inf], *[[5, 1]] * 100, *[[1, 5]] * 100]
     tensors = [Tensor(unit, [(unit + 1) % 201], copy) for unit in range(201)]
     assert assign(Problem(compute, tensors)) == [0, *[1] * 100, *[0] * 100]
+
+
+@pytest.mark.parametrize("times", [[0.01, 0], [0, 0.01]])
+def test_work_within_a_window_is_linear_on_a_chain(times):
+    """Each node gains too little to fill a copy's edge, so every gain has to reach an end."""
+
+    def work(length):
+        end = [math.inf if time == 0 else 0 for time in times]
+        compute, copy = [end, *[times] * length], [[0, 15], [15, 0]]
+        tensors = [Tensor(unit, [(unit + 1) % len(compute)], copy) for unit in range(len(compute))]
+        return calls_made(lambda: assign(Problem(compute, tensors)))
+
+    assert work(500) < 11 * work(50)
+
+
+def test_the_cut_is_the_least_and_ties_go_to_the_source():
+    rng = np.random.default_rng(0)
+    sides = [(False, True, *rest) for rest in itertools.product((False, True), repeat=7)]
+    for _ in range(200):
+        network = Network()
+        inner = [network.vertex() for _ in range(7)]
+        edges = [(*rng.choice(inner, 2), rng.choice([1, 2, 5, math.inf])) for _ in range(12)]
+        edges += [(SOURCE, rng.choice(inner), rng.integers(6)) for _ in range(4)]
+        edges += [(rng.choice(inner), SINK, rng.integers(6)) for _ in range(4)]
+        for edge in edges:
+            network.edge(*edge)
+        prices = [sum(c for a, b, c in edges if side[b] and not side[a]) for side in sides]
+        best = min(zip(prices, map(sum, sides), sides))[-1]
+        assert [network.sink_side()[vertex] for vertex in inner] == [best[v] for v in inner]

@@ -155,7 +155,7 @@ def test_our_configuration_and_the_native_api(tmp_path):
         refused(http.run(**request, version=True), 400, "invalid_argument", "'version'")
         refused(http.run(model="n"), 404, "not_found", "there are: m")
         rows = {row["name"]: row for row in ok(http.post("/v1/plan", json=request))["nodes"]}
-        assert (rows["y"]["cost_us"], rows["y"]["requested"]) == (123, "/device:CPU:*")
+        assert (rows["y"]["cost_us"], rows["y"]["requested"]) == (123, "/device:CPU:0")
         job = ok(http.post("/v1/jobs", json=request), 202)
         result = ok(http.get(f"/v1/jobs/{job['id']}", params={"wait": PATIENCE}))["result"]
         assert result["outputs"]["y"]["data"] == [4]
