@@ -1,6 +1,8 @@
 """Writing a graph in Python. It makes the JSON form, and leaves refusals to whoever runs it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import base64
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -10,9 +12,9 @@ from .kernels.builder import infer_outputs
 from .kernels.registry import OPS, read_attributes
 from .schemas.devices import Device, parse_device
 from .schemas.dtypes import BOOL, dtype_name, parse_dtype
-from .schemas.errors import Error, InvalidArgument
+from .schemas.errors import Error, InvalidArgument, brief
 from .schemas.graph import Named, Node, Ref
-from .schemas.shapes import Spec
+from .schemas.shapes import NDArray, Spec
 from .schemas.tensor_codec import encode_tensor
 from .schemas.tensor_values import to_array
 
@@ -77,8 +79,8 @@ class Graph:
         name: str | None = None,
         device: str | None = None,
         cost: float | Mapping[str, float] | None = None,
-        colocate: Sequence[Tensor] = (),
-        after: Sequence[Tensor] = (),
+        colocate: Tensor | Sequence[Tensor] = (),
+        after: Tensor | Sequence[Tensor] = (),
         **attrs: Any,
     ) -> Tensor:
         """Add a node, and return its first output. `after` adds control edges.
@@ -87,19 +89,23 @@ class Graph:
         """
         if name in self._nodes:
             raise InvalidArgument(f"two nodes are named '{name}'", name)
-        attrs = {key: _attribute(value) for key, value in attrs.items()}
-        tensors = self._tensors(op, inputs, attrs)
-        name = name or self._fresh_name(op)
         asked = parse_device(device)
+        controls, fellows = self._own(after, "'after'"), self._own(colocate, "'colocate'")
+        attrs = {key: _attribute(op, key, value) for key, value in attrs.items()}
+        tensors = [
+            x if isinstance(x, Tensor) else self.constant(x, name=self._fresh_name("Const", name))
+            for x in self._operands(op, inputs, attrs)
+        ]
+        name = name or self._fresh_name(op)
         chosen = self._scope if device is None else asked and asked.completed_by(self._scope)
         node = {
             "name": name,
             "op": op,
-            "inputs": [x.name for x in tensors] + [f"^{x._ref.node}" for x in after],
+            "inputs": [x.name for x in tensors] + [f"^{x._ref.node}" for x in controls],
             "attrs": attrs,
             "device": chosen and str(chosen),
-            "cost": cost,
-            "colocate": [x._ref.node for x in colocate],
+            "cost": _copied(cost),
+            "colocate": [x._ref.node for x in fellows],
         }
         self._nodes[name] = {key: value for key, value in node.items() if value or value == 0}
         self._revision = object()
@@ -111,13 +117,17 @@ class Graph:
         self,
         ys: Tensor | Sequence[Tensor],
         xs: Tensor | Sequence[Tensor],
-        grad_ys: Sequence[Any] = (),
+        grad_ys: Tensor | NDArray | Sequence[Any] = (),
         *,
         name: str | None = None,
     ) -> list[Tensor]:
         """The gradient of the sum of `ys`, weighted by any `grad_ys`, for each of `xs`."""
-        of, wrt = ([x] if isinstance(x, Tensor) else list(x) for x in (ys, xs))
-        first = self.op("Gradients", *of, *wrt, *grad_ys, name=name, ys=len(of), xs=len(wrt))
+        of, wrt = self._own(ys, "'ys'"), self._own(xs, "'xs'")
+        weights = [grad_ys] if isinstance(grad_ys, Tensor | np.ndarray) else list(grad_ys)
+        for index, (y, weight) in enumerate(zip(of, weights)):
+            if y._ref in self._specs and not isinstance(weight, Tensor):
+                weights[index] = to_array(weight, self._specs[y._ref].dtype)
+        first = self.op("Gradients", *of, *wrt, *weights, name=name, ys=len(of), xs=len(wrt))
         return [first.output(index) for index in range(len(wrt))]
 
     @contextmanager
@@ -132,34 +142,39 @@ class Graph:
 
     def as_dict(self) -> dict[str, Any]:
         """The graph as plain JSON values, with its constants in base64."""
-        graph = self._with_arrays()
-        for node in graph["nodes"]:
-            for key, value in node.get("attrs", {}).items():
-                if isinstance(value, np.ndarray):
-                    encoded = {**encode_tensor(value, "b64"), "shape": list(value.shape)}
-                    node["attrs"] = {**node["attrs"], key: encoded}
-        return graph
+        return {key: _as_json(value) for key, value in self._with_arrays().items()}
 
     def _with_arrays(self) -> dict[str, Any]:
         default = {"default_device": str(self._default_device)} if self._default_device else {}
         return {"nodes": [dict(node) for node in self._nodes.values()], **default}
 
-    def _fresh_name(self, op: str) -> str:
+    def _fresh_name(self, op: str, reserved: str | None = None) -> str:
         name = f"{op}_{len(self._nodes)}"
-        while name in self._nodes:
+        while name in self._nodes or name == reserved:
             name += "_"
         return name
 
-    def _tensors(self, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[Tensor]:
-        given = [x for x in inputs if isinstance(x, Tensor)]
-        if any(x._graph is not self for x in given):
-            raise InvalidArgument(f"an input of this {op} belongs to another Graph")
+    def _own(self, given: object, what: str) -> list[Tensor]:
+        tensors = list(given) if isinstance(given, Iterable) else [given]
+        for x in tensors:
+            if not isinstance(x, Tensor):
+                raise InvalidArgument(
+                    f"expected tensors of this Graph in {what}, got {brief(given)}"
+                )
+            if x._graph is not self:
+                raise InvalidArgument(f"'{x.name}', in {what}, belongs to another Graph")
+        return tensors
+
+    def _operands(self, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[Any]:
+        """Each input as a Tensor, or else as an array."""
+        given = self._own([x for x in inputs if isinstance(x, Tensor)], f"the inputs of this {op}")
         if len(given) == len(inputs):
             return given
-        values = self._matched(op, inputs, attrs, given) or [
+        if any(isinstance(x, list | tuple) and Tensor in map(type, x) for x in inputs):
+            raise InvalidArgument(f"expected each input of {op} as an argument, got a list of them")
+        return self._matched(op, inputs, attrs, given) or [
             x if isinstance(x, Tensor) else to_array(x) for x in inputs
         ]
-        return [x if isinstance(x, Tensor) else self.constant(x) for x in values]
 
     def _matched(
         self, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any], given: Sequence[Tensor]
@@ -181,16 +196,53 @@ class Graph:
         return None
 
 
-def _attribute(value: Any) -> Any:
-    if isinstance(value, np.dtype | type):
-        return dtype_name(parse_dtype(value))
-    if isinstance(value, np.ndarray):
-        own = to_array(value).copy()
-        own.flags.writeable = False
-        return own
-    if isinstance(value, list | tuple):
-        return list(map(_attribute, value))
-    return value.item() if isinstance(value, np.generic) else value
+def _attribute(op: str, name: str, value: Any) -> Any:
+    """NumPy's values keep their dtype where the op takes a tensor, and else become Python's."""
+    declared = OPS[op].attributes.get(name) if op in OPS else None
+    if declared and declared.kind == "tensor":
+        value = np.asarray(value) if isinstance(value, np.generic) else value
+    elif declared and declared.kind != "any" and isinstance(value, np.ndarray):
+        value = value.tolist()
+    return _copied(value)
+
+
+def _copied(value: Any) -> Any:
+    match value:
+        case np.dtype() | type():
+            return dtype_name(parse_dtype(value))
+        case np.ndarray():
+            own = to_array(value).copy()
+            own.flags.writeable = False
+            return own
+        case np.generic():
+            return value.item()
+        case list() | tuple():
+            return list(map(_copied, value))
+        case Mapping():
+            return {k: _copied(_listed(x) if k == "data" else x) for k, x in value.items()}
+    return value
+
+
+def _listed(data: Any) -> Any:
+    return data.tolist() if isinstance(data, np.ndarray) else data
+
+
+def _as_json(value: Any) -> Any:
+    match value:
+        case np.ndarray():
+            return {**encode_tensor(value, "b64"), "shape": list(value.shape)}
+        case list():
+            return list(map(_as_json, value))
+        case dict():
+            return {key: _as_json(item) for key, item in value.items()}
+        case bytes():
+            try:
+                return value.decode()
+            except UnicodeDecodeError:
+                return {"b64": base64.b64encode(value).decode()}
+        case float() if not math.isfinite(value):
+            return encode_tensor(np.array(value), "json")["data"][0]
+    return value
 
 
 def _inferred(

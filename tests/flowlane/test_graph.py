@@ -57,3 +57,58 @@ def test_mistakes_that_a_plan_could_not_explain_are_refused_at_once():
         g.op("Neg", x, name="x")
     with pytest.raises(flowlane.InvalidArgument, match="another Graph"):
         flowlane.Graph().op("Neg", x)
+    with pytest.raises(flowlane.InvalidArgument, match="each input of AddN as an argument"):
+        g.op("AddN", [x, x])
+
+
+@pytest.mark.parametrize("keyword", ["after", "colocate"])
+def test_other_nodes_are_given_as_tensors_of_the_same_graph(keyword):
+    g = flowlane.Graph()
+    x, foreign = g.placeholder("x", "float32"), flowlane.Graph().placeholder("x", "float32")
+    g.op("Neg", x, **{keyword: x})
+    g.op("Neg", x, **{keyword: [x]})
+    _, alone, listed = g.as_dict()["nodes"]
+    assert {**alone, "name": ""} == {**listed, "name": ""}
+    for wrong, words in [([foreign], "another Graph"), (["x"], "expected tensors")]:
+        with pytest.raises(flowlane.InvalidArgument, match=words):
+            g.op("AddV2", x, 1, **{keyword: wrong})
+    assert len(g.as_dict()["nodes"]) == 3
+
+
+def test_a_constant_does_not_take_its_readers_name():
+    g = flowlane.Graph()
+    y = g.op("AddV2", g.constant(1), 2, name="Const_1")
+    assert flowlane.load(g).run()[y] == 3
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "keywords", "expected"),
+    [
+        ("StringJoin", ["a", "b"], {"separator": b"\xff"}, np.array(b"a\xffb", object)),
+        ("LeakyRelu", [-1.0], {"alpha": np.inf}, np.float32(-np.inf)),
+        ("EnsureShape", [[7]], {"shape": np.array([1])}, np.int32([7])),
+        ("Neg", [1], {"cost": {"cpu": np.float32(2)}}, np.int32(-1)),
+        ("Const", [], {"value": np.float64(0.1)}, np.float64(0.1)),
+        ("Const", [], {"value": {"dtype": "int8", "data": np.ones(2)}}, np.int8([1, 1])),
+    ],
+)
+def test_attributes_mean_the_same_here_and_in_strict_json(op, inputs, keywords, expected):
+    g = flowlane.Graph()
+    y = g.op(op, *inputs, **keywords)
+    for source in (g, json.loads(json.dumps(g.as_dict(), allow_nan=False))):
+        np.testing.assert_array_equal(flowlane.load(source).run()[y], expected, strict=True)
+
+
+def test_changing_the_dict_leaves_the_graph_alone():
+    g = flowlane.Graph()
+    y = g.op("Neg", 1)
+    g.as_dict()["nodes"][1]["inputs"].clear()
+    assert flowlane.load(g).run()[y] == -1
+
+
+@pytest.mark.parametrize("weights", [[[2, 3]], np.array([2.0, 3.0])])
+def test_a_gradients_weights_take_the_dtype_of_their_y(weights):
+    g = flowlane.Graph()
+    x = g.placeholder("x", "float32", [2])
+    (slope,) = g.gradients(x * x, x, weights)
+    assert flowlane.load(g).run({x: [1, 1]})[slope].tolist() == [4, 6]
