@@ -15,6 +15,7 @@ from ..schemas.errors import (
     InvalidArgument,
     NotFound,
     Unavailable,
+    brief,
     error_from_body,
 )
 from ..schemas.requests import one_or_more_names
@@ -86,8 +87,8 @@ class Api:
         **fields: Any,
     ) -> Steps[str]:
         """Like `run`, as a job. Returns its id."""
-        headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
-        ask = Ask("POST", "/v1/jobs", headers=headers, repeatable=True)
+        key = wire.header_value(idempotency_key or uuid.uuid4().hex, "idempotency_key")
+        ask = Ask("POST", "/v1/jobs", headers={"Idempotency-Key": key}, repeatable=True)
         return str((yield from self._about_graph(ask, graph, inputs, fields))[0]["id"])
 
     def job(self, job_id: str, wait: float = 0) -> Steps[Json]:
@@ -204,9 +205,12 @@ class Api:
         return exchange(ask, self._url, self._retries)
 
 
-def _item(kind: str, name: str) -> str:
+def _item(kind: str, name: object) -> str:
+    # Dots alone would name another route.
+    if not isinstance(name, str) or not name.strip("."):
+        raise InvalidArgument(f"expected the id of one of the server's {kind}, got {brief(name)}")
     return f"/v1/{kind}/{quote(name, safe='')}"
 
 
 def _tensor(kept: Mapping[str, Any] | str) -> str:
-    return _item("tensors", kept if isinstance(kept, str) else kept["handle"])
+    return _item("tensors", kept.get("handle") if isinstance(kept, Mapping) else kept)

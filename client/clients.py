@@ -15,6 +15,7 @@ import httpx
 from ..schemas.errors import InvalidArgument, brief
 from .api import Api
 from .steps import Ask, Pause, Step, Steps, Walk
+from .wire import header_value
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,9 +42,9 @@ class _Connection(Generic[Http]):
         url = _checked(url if "://" in url else f"http://{url}")
         headers = {"Accept-Encoding": "gzip" if compress else "identity"}
         if api_key:
-            headers["Authorization"] = f"Bearer {api_key.strip()}"
+            headers["Authorization"] = f"Bearer {header_value(api_key, 'api_key')}"
         if isinstance(verify, str | os.PathLike):
-            verify = ssl.create_default_context(cafile=os.fspath(verify))
+            verify = _trusting(os.fspath(verify))
         self._api = Api(url, timeout, retries, compress)
         self._http: Http = self._kind(
             base_url=url,
@@ -61,11 +62,18 @@ class _Connection(Generic[Http]):
 def _checked(url: str) -> str:
     try:
         parsed = httpx.URL(url)
-        if parsed.scheme in ("http", "https") and parsed.host:
+        if parsed.scheme in ("http", "https") and parsed.host and 0 <= (parsed.port or 0) < 65536:
             return url
     except httpx.InvalidURL:
         pass
     raise InvalidArgument(f"expected a URL such as http://127.0.0.1:8000, got {brief(url)}")
+
+
+def _trusting(file: str) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=file)
+    except OSError as error:
+        raise InvalidArgument(f"cannot read the certificates in '{file}': {error}") from None
 
 
 def _blocking(

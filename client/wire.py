@@ -28,6 +28,8 @@ def request_content(inputs: Any, fields: Mapping[str, Any], compress: bool) -> C
     """`fields` has a request's fields and options side by side."""
     if not isinstance(inputs, Mapping | None):
         raise InvalidArgument(f"expected 'inputs' to map names to tensors, got {brief(inputs)}")
+    if "options" in fields:
+        raise InvalidArgument("expected each option as a keyword, such as tier=, got 'options'")
     tail, tensors = Tail(), {}
     for name, value in (inputs or {}).items():
         try:
@@ -43,6 +45,10 @@ def _input(value: Any, tail: Tail) -> Any:
     """Either way the graph decides the dtype, as it does for a model in this process."""
     if isinstance(value, _BARE):
         return value
+    if isinstance(value, np.ndarray) and value.dtype.hasobject and value.size:
+        # Objects may be numbers, as those of a table's mixed columns are.
+        if not isinstance(value.flat[0], str | bytes):
+            return value.tolist()
     return {**encode_tensor(to_array(value), "binary", tail), "cast": True}
 
 
@@ -75,11 +81,18 @@ def _plain(value: Any) -> Any:
             return [value.real, value.imag]
         case np.ndarray() | np.generic():
             return value.tolist()
-        case LongList():
+        case LongList() | range():
             return list(value)
         case Mapping():
             return dict(value)
-    raise TypeError(f"it holds a {type(value).__name__}")
+    raise TypeError(f"it holds {brief(value)}")
+
+
+def header_value(text: str, what: str) -> str:
+    """The text is not quoted in the error, since it may be a key."""
+    if not (isinstance(text, str) and text.isascii() and text.strip().isprintable()):
+        raise InvalidArgument(f"expected '{what}' to be one line of printable ASCII")
+    return text.strip()
 
 
 def read_reply(reply: httpx.Response) -> tuple[Any, memoryview]:

@@ -51,6 +51,8 @@ def test_a_graph_is_uploaded_once_and_again_if_it_changes_or_is_lost(client):
         ("float32", np.arange(6.0).reshape(2, 3).T),
         ("float32", [np.nan, np.inf]),
         ("float32", np.zeros((0, 3), ">f4")),
+        ("float32", np.array([[1, 2.5]], object)),
+        ("int32", [range(2)]),
         ("float16", np.float16(0.5)),
         ("bfloat16", np.ones(3, ml_dtypes.bfloat16)),
         ("uint64", 2**64 - 1),
@@ -200,3 +202,31 @@ def test_retries_only_where_safe(outcome, stateless_tries, stateful_tries, raise
         assert tries(client.run, context="a") == stateful_tries
         assert tries(client.submit, context="a") == stateless_tries
         assert len({request.headers["Idempotency-Key"] for request in sent}) == 1
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda c: c.run("0" * 64, X, options={"placement": "strict"}), "as a keyword"),
+        (lambda c: c.submit(LAYER, X, idempotency_key="é"), "'idempotency_key'"),
+        (lambda c: c.job(None), "the server's jobs"),
+        (lambda c: c.delete_graph({"id": "a"}), "the server's graphs"),
+        (lambda c: c.delete_context(".."), "the server's contexts"),
+        (lambda c: c.get_tensor({}), "the server's tensors"),
+    ],
+)
+def test_a_mistaken_argument_is_refused_before_anything_is_sent(client, mistake, words):
+    with pytest.raises(flowlane.InvalidArgument, match=words):
+        mistake(client)
+    assert client.sent == []
+
+
+def test_a_mistaken_setting_is_refused_and_a_key_is_not_shown(http, tmp_path):
+    for key in ("secret\nmore", "secreté"):
+        with pytest.raises(flowlane.InvalidArgument, match="'api_key'") as refusal:
+            flowlane.Client(http.url, api_key=key)
+        assert "secret" not in str(refusal.value)
+    with pytest.raises(flowlane.InvalidArgument, match=r"absent\.pem"):
+        flowlane.Client(http.url, verify=tmp_path / "absent.pem")
+    with pytest.raises(flowlane.InvalidArgument, match="expected a URL"):
+        flowlane.Client("http://127.0.0.1:99999")
