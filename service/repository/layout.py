@@ -72,7 +72,8 @@ def find_models(root: Path) -> tuple[dict[str, Source], list[str]]:
             others = [path for path in entries if path.is_dir() and path not in used]
             return models, notes + [f"skipped '{p.name}': it is not in {SERVINGS}" for p in others]
         if _is_one_model(entries):
-            named = root.parent if version_number(root.name) is not None else root
+            named = Path(os.path.normpath(root))
+            named = named if version_number(named.name) is None else named.parent
             return {named.name or "model": Source(root)}, []
         models, notes = {}, []
         for path in sorted(entries, key=Path.is_file):
@@ -189,17 +190,24 @@ def _files(path: Path) -> Files:
 
 def fingerprint(path: Path) -> Hashable:
     """A folder that can't be read has one too, so that only that version fails."""
-    files = [str(path)] if path.is_file() else []
-    for folder, _, names in os.walk(path):
-        files += [f"{folder}/{name}" for name in names if name not in (OURS, TRITONS)]
     found = set()
-    for file in files:
+    for file in [str(path)] if path.is_file() else _visible_files(path):
         try:
             status = Path(file).stat()
             found.add((file, status.st_size, status.st_mtime_ns, status.st_mode))
         except OSError:
             found.add((file, 0, 0, 0))
     return hash(frozenset(found))
+
+
+def _visible_files(root: Path) -> Iterator[str]:
+    """Links are followed, as loading follows them, but into each folder only once."""
+    seen = {os.path.realpath(root)}
+    for folder, inner, names in os.walk(root, followlinks=True):
+        real = {os.path.realpath(f"{folder}/{n}"): n for n in sorted(inner) if n[0] != "."}
+        inner[:] = [name for path, name in real.items() if path not in seen]
+        seen.update(real)
+        yield from (f"{folder}/{n}" for n in names if n[0] != "." and n not in (OURS, TRITONS))
 
 
 def _candidates(entries: list[Path]) -> list[Path]:

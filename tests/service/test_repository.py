@@ -308,3 +308,22 @@ def test_readiness(tmp_path, monkeypatch):
         put(file, adding(1, (None, 2)))
         eventually(lambda: answer(http, "m") == 400)
         assert ok(http.run(model="m", inputs={"x": [[1, 2]]}))["tier"] == "tuned"
+
+
+def test_hidden_files_are_no_change_and_linked_folders_are_followed(tmp_path):
+    half_plus(tmp_path / "store", 1)
+    version = tmp_path / "m" / "1"
+    version.mkdir(parents=True)
+    (version / "model.savedmodel").symlink_to(tmp_path / "store")
+    (tmp_path / "store" / "loop").symlink_to(version)
+    before = layout.fingerprint(version)
+    put(version / ".model.onnx.part", b"half")
+    put(version / ".incoming" / "model.onnx", b"half")
+    assert layout.fingerprint(version) == before
+    put(tmp_path / "store" / "saved_model.pb", b"other")
+    assert layout.fingerprint(version) != before
+
+
+def test_a_model_reached_by_dots_has_its_folders_name(tmp_path):
+    half_plus(tmp_path / "m" / "1", 1)
+    assert list(find_models(tmp_path / "m" / "1" / "..")[0]) == ["m"]
