@@ -105,7 +105,7 @@ def _raw_input(data: bytes, version: Version, inputs: Mapping[str, Tensor]) -> d
     if len(inputs) == 1:
         ((name, (dtype, inner)),) = inputs.items()
         shape = outer_shape(inner, version.config.declared_inputs.get(name))
-        if version.declared_batch_size and (dtype == STRING or shape.count(-1) > 1):
+        if shape and version.declared_batch_size and (dtype == STRING or shape.count(-1) > 1):
             shape[0] = 1
         if dtype == STRING and abs(math.prod(shape)) == 1:
             return {name: np.array([data], STRING).reshape([1] * len(shape))}

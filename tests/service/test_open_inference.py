@@ -261,3 +261,13 @@ def test_a_key_for_inference_cannot_control_the_repository(tmp_path):
         refused(infer(http, "m", tensor([1]), outputs=[{"name": "c"}]), 403, "forbidden", "'c'")
         for verb in ("load", "unload"):
             refused(control(http, "m", verb), 403, "forbidden")
+
+
+def test_a_raw_body_for_a_scalar_string_in_a_model_that_declares_a_batch(tmp_path):
+    nodes = [node("x", "Placeholder", dtype="string", shape=[]), node("y", "StringLength", "x")]
+    put(tmp_path / "models" / "m" / "1" / "model.json", json.dumps({"nodes": nodes}).encode())
+    put(tmp_path / "models" / "m" / "config.pbtxt", b"max_batch_size: 8")
+    with serving_models(tmp_path) as http:
+        headers = {"Inference-Header-Content-Length": "0"}
+        reply = http.post("/v2/models/m/infer", content=b"abc", headers=headers)
+    assert reply.status_code == 200 and reply.content.endswith(np.int32(3).tobytes())
