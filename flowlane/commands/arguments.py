@@ -1,4 +1,4 @@
-"""What `run`, `plan` and `inspect` share: a file, and the flags that say what to ask of it."""
+"""What the commands that read a model share: its file, and the flags that ask things of it."""
 
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -52,10 +52,13 @@ class Question(NamedTuple):
     fields: dict[str, Any]
     """The keywords of `run`."""
 
-    def model(self) -> Model:
+    def local_source(self) -> Path | dict[str, Any]:
         if self.source is None:
             raise InvalidArgument("the request has no 'graph'; run it on its server, with --url")
-        return load(self.source, tags=self.tags)
+        return self.source
+
+    def model(self) -> Model:
+        return load(self.local_source(), tags=self.tags)
 
 
 def read_question(file: Path, inputs: list[str] | None, tags: str | None, **flags: Any) -> Question:

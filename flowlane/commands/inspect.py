@@ -8,6 +8,7 @@ from ..executor.passes.check import is_supported
 from ..executor.planner import Planner
 from ..executor.wiring import Defaults
 from ..model import local_engine, read_source
+from ..schemas.requests import one_or_more_names
 from . import arguments
 from .plugins import load_plugins
 from .printing import print_json, print_table, printable, tensor_type
@@ -23,14 +24,17 @@ def inspect(
     """Show a model's signatures and ops, and what in it can't run."""
     load_plugins(plugins or ())
     engine = local_engine()
-    model = read_source(file, engine.limits, arguments.split(tags))
-    facts = describe(Planner(model, engine, Defaults(outputs=tuple(outputs or ()) or None)))
+    question = arguments.read_question(file, None, tags, outputs=outputs)
+    model = read_source(question.local_source(), engine.limits, question.tags)
+    asked = one_or_more_names(question.fields.get("outputs") or (), "'outputs'")
+    defaults = Defaults(inputs=tuple(question.inputs) or None, outputs=asked or None)
+    facts = describe(Planner(model, engine, defaults))
     bodies = (model.graph, *model.graph.functions.values())
     ops = dict(Counter(node.op for body in bodies for node in body).most_common())
     if as_json:
         print_json({**facts, "ops": ops})
         return
-    signatures = {} if outputs else facts["signatures"]
+    signatures = {} if asked else facts["signatures"]
     for name, signature in signatures.items():
         print(f"Signature {printable(name)}")
         _print_tensors(signature)

@@ -44,7 +44,7 @@ def run(
     question = arguments.read_question(
         file, inputs, tags, outputs=outputs, signature=signature, trace=trace is not None
     )
-    encoding: Encoding = "b64" if question.fields.pop("encoding", None) == "b64" else "json"
+    encoding: Encoding = "b64" if question.fields.get("encoding") == "b64" else "json"
     # Nothing can be kept past the end of this process.
     question.fields.pop("keep", None)
     if url is None:

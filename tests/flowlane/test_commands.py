@@ -108,3 +108,18 @@ def test_the_demo():
     demo = [sys.executable, ROOT / "examples" / "demo.py"]
     printed = subprocess.run(demo, capture_output=True, text=True, check=True, timeout=60).stdout
     assert "y: float32[2, 2] = [4.5, 0.0, 3.0, 4.0]" in printed and "/device:CPU:0" in printed
+
+
+def test_inspect_asks_what_a_request_does(command):
+    request = json.loads(REQUEST.read_text())
+    Path("request.json").write_text(json.dumps({**request, "outputs": ["h"]}))
+    facts = json.loads(command("inspect", "request.json", "--json"))
+    assert list(facts["outputs"]) == ["h"]
+    facts = json.loads(command("inspect", "request.json", "--json", "--output", "y"))
+    assert list(facts["outputs"]) == ["y"]
+
+
+def test_run_checks_a_requests_encoding(command):
+    request = {**json.loads(REQUEST.read_text()), "options": {"encoding": "base64"}}
+    Path("request.json").write_text(json.dumps(request))
+    assert "expected 'encoding'" in command("run", "request.json")
