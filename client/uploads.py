@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
+from ..importers.folders import find_model
 from ..schemas.errors import InvalidArgument, NotFound, brief
 from ..schemas.tensor_codec import encode_tensor
 from ..schemas.tensor_values import to_array
@@ -80,7 +81,7 @@ def _path(graph: object) -> Path:
 
 
 def _files(folder: Path) -> list[Path]:
-    if not any(next(folder.glob(f"{inner}saved_model.pb*"), None) for inner in ("", "*/", "*/*/")):
-        raise InvalidArgument(f"expected a saved_model.pb in the folder '{folder}'")
-    visible = (p for p in folder.rglob("*") if not str(p.relative_to(folder)).startswith("."))
+    """Only those beside the model, so that a mistaken path isn't uploaded whole."""
+    folder = find_model(folder, folder.name).parent
+    visible = (p for p in folder.rglob("*") if "/." not in f"/{p.relative_to(folder)}")
     return sorted(filter(Path.is_file, visible))

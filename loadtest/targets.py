@@ -1,14 +1,12 @@
 """Finding out from a server what a model or a graph takes and gives."""
 
-import tempfile
-import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from ..schemas import json_text
+from ..client.uploads import packed
 from ..schemas.dtypes import DType, parse_dtype
 from ..schemas.errors import Error, InvalidArgument, NotFound, UnsupportedOp, brief, suggestion
 from ..schemas.graph_json import read_object
@@ -79,7 +77,7 @@ def _open_inference(metadata: Any, name: str, model: str, asking: Asking) -> Tar
         raise InvalidArgument("the Open Inference Protocol has no signatures; drop --signature")
     inputs, outputs = (
         {
-            tensor["name"]: Declared(parse_dtype(tensor["datatype"]), parse_shape(tensor["shape"]))
+            tensor["name"]: Declared(_dtype(tensor["datatype"]), parse_shape(tensor["shape"]))
             for tensor in metadata.get(side) or ()
         }
         for side in ("inputs", "outputs")
@@ -106,8 +104,12 @@ def _tf_serving(metadata: Any, name: str, model: str, asking: Asking) -> Target:
 def _tensor_info(info: Any) -> Declared:
     shape = info.get("tensor_shape") or {}
     sizes = [int(dim.get("size", 0)) for dim in shape.get("dim", ())]
-    dtype = None if info["dtype"] == "DT_INVALID" else parse_dtype(info["dtype"])
-    return Declared(dtype, None if shape.get("unknown_rank") else parse_shape(sizes))
+    return Declared(_dtype(info["dtype"]), None if shape.get("unknown_rank") else parse_shape(sizes))
+
+
+def _dtype(name: str | None) -> DType | None:
+    """Each API has its own word for one that it can't tell."""
+    return None if name in (None, "INVALID", "DT_INVALID") else parse_dtype(name)
 
 
 def graph_target(endpoint: Endpoint, file: Path, asking: Asking) -> Target:
@@ -115,12 +117,14 @@ def graph_target(endpoint: Endpoint, file: Path, asking: Asking) -> Target:
     fields = _request_in(file)
     graph, given = fields.pop("graph", None), fields.pop("inputs", None)
     given = None if given is None else read_object(given, "'inputs'")
+    # Kept outputs would fill the server's memory, and their handles can't be checked.
+    fields.pop("keep", None)
     if asking.outputs:
         fields["outputs"] = list(asking.outputs)
     if asking.signature is not None:
         fields["signature"] = asking.signature
     query = {"inputs": list(given or ()), "outputs": fields.get("outputs") or []}
-    content = _chunks(file) if graph is None else [json_text.dumps(graph)]
+    content = _chunks(file if graph is None else read_object(graph, "'graph'"))
     described = _registered(
         endpoint.upload("/v1/graphs", content, {} if fields.get("signature") else query)
     )
@@ -131,7 +135,7 @@ def graph_target(endpoint: Endpoint, file: Path, asking: Asking) -> Target:
         raise UnsupportedOp(described["problem"])
     inputs, outputs = (
         {
-            name: Declared(port["dtype"] and parse_dtype(port["dtype"]), parse_shape(port["shape"]))
+            name: Declared(_dtype(port["dtype"]), parse_shape(port["shape"]))
             for name, port in ports[side].items()
         }
         for side in ("inputs", "outputs")
@@ -175,12 +179,10 @@ def _request_in(file: Path) -> dict[str, Any]:
     return fields if isinstance(fields, dict) and "graph" in fields else {}
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
-    """Of a file, or of a folder as a zip."""
-    with tempfile.TemporaryFile() if path.is_dir() else path.open("rb") as file:
-        if path.is_dir():
-            with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
-                for member in sorted(path.rglob("*")):
-                    archive.write(member, member.relative_to(path))
-            file.seek(0)
-        yield from iter(lambda: file.read(1 << 20), b"")
+def _chunks(graph: Path | Mapping[str, Any]) -> Iterator[bytes]:
+    with packed(graph) as content:
+        if isinstance(content, bytes):
+            yield content
+            return
+        with content.open("rb") as file:
+            yield from iter(lambda: file.read(1 << 20), b"")

@@ -1,6 +1,7 @@
 import asyncio
 import inspect
 import socket
+import zipfile
 
 import httpx
 import ml_dtypes
@@ -9,6 +10,7 @@ import pytest
 
 import flowlane
 from flowlane.client.api import Api
+from flowlane.client.uploads import packed
 from tests.importers.samples import affine, tf1_model
 from tests.service.support import PATIENCE, RUN, counter, echo, node, serving
 
@@ -230,3 +232,14 @@ def test_a_mistaken_setting_is_refused_and_a_key_is_not_shown(http, tmp_path):
         flowlane.Client(http.url, verify=tmp_path / "absent.pem")
     with pytest.raises(flowlane.InvalidArgument, match="expected a URL"):
         flowlane.Client("http://127.0.0.1:99999")
+
+
+def test_a_folder_is_packed_without_hidden_files_and_only_if_it_holds_a_model(tmp_path):
+    (tmp_path / "1").mkdir()
+    for name in ("model.data", ".env"):
+        (tmp_path / "1" / name).write_text("")
+    with pytest.raises(flowlane.InvalidArgument, match="expected a saved_model"), packed(tmp_path):
+        pass
+    (tmp_path / "1" / "model.onnx").write_text("")
+    with packed(tmp_path) as file, zipfile.ZipFile(file) as archive:
+        assert archive.namelist() == ["1/model.data", "1/model.onnx"]

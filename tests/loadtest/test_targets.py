@@ -8,7 +8,9 @@ import pytest
 
 from flowlane import InvalidArgument
 from flowlane.loadtest.endpoint import Endpoint
+from tests.importers.samples import tf1_model
 from tests.loadtest.mock import mocking, reply
+from tests.service.models import put, serving_models
 from tests.service.support import RUN, echo, eventually, node, serving
 
 
@@ -190,3 +192,22 @@ def test_a_model_of_our_own_server(loadtest, url, flag):
     flags = "--api-key=secret", "--samples=2", "--shape=x=3,2", "--requests=10"
     report = loadtest(url, "--model=layer", flag, *flags)
     assert report["ok"] == 10 and report["checked_against"] == "a quiet run"
+
+
+def test_a_requests_nan_survives_and_nothing_is_kept(loadtest, url, written):
+    graph = {"nodes": [node("y", "Const", value=[np.nan, np.inf])]}
+    file = written("request.json", {"graph": graph, "keep": ["y"]})
+    report = loadtest(url, f"--graph={file}", "--api-key=secret", "--requests=4")
+    assert report["ok"] == 4 and report["checked_against"] == "a quiet run"
+
+
+def test_a_folder_is_sent_as_a_zip(loadtest, url, tmp_path):
+    tf1_model(tmp_path / "saved")
+    flags = "--shape=x=2", "--samples=1", "--api-key=secret", "--requests=4"
+    assert loadtest(url, f"--graph={tmp_path / 'saved'}", *flags)["ok"] == 4
+
+
+def test_a_type_that_the_server_cannot_name_is_asked_for(loadtest, tmp_path):
+    put(tmp_path / "models" / "m" / "model.json", echo("complex64"))
+    with serving_models(tmp_path) as http:
+        assert "give it with --dtype" in loadtest(http.url, "--model=m", "--requests=1")["status"]
