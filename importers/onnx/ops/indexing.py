@@ -8,7 +8,7 @@ import numpy as np
 from ....kernels.builder import Builder, Sym
 from ....kernels.ops.elementwise import widened
 from ....kernels.rules import require
-from ....schemas.dtypes import BOOL, FLOATS, INT64, UINT8, UINT64, UNSIGNED
+from ....schemas.dtypes import BOOL, FLOATS, INT32, INT64, UINT8, UINT64, UNSIGNED, highest, lowest
 from ..lowerings import lowers, same_rank, same_shape
 from .words import (
     Size,
@@ -46,6 +46,9 @@ def slice_of(
     if min(strides) < 0:
         # Python would find nothing before a start that lies ahead of the first item.
         starts = g.op("Maximum", starts, -vector(g, [size(x, axis) for axis in chosen]))
+        # Exporters write the largest integer for "as far as it goes", whichever way that is.
+        is_open = g.op("Equal", ends, highest(INT64)) | g.op("Equal", ends, highest(INT32))
+        ends = g.where(is_open & g.constant(np.array(strides) < 0), lowest(INT64), ends)
     spanned = range(max(chosen) + 1)
     sources = np.array([chosen.index(axis) if axis in chosen else 0 for axis in spanned])
     whole = sum(1 << axis for axis in spanned if axis not in chosen)

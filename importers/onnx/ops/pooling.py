@@ -50,7 +50,7 @@ def _overhanging(x: Sym, window: Window) -> Window:
 
 def _fitted(x: Sym, window: Window, auto_pad: AutoPad, ceil_mode: int) -> Window:
     window = window.padded_for(x, auto_pad)
-    rounds_up = ceil_mode and auto_pad == "NOTSET" and max(window.strides) > 1
+    rounds_up = ceil_mode and auto_pad in ("NOTSET", "") and max(window.strides) > 1
     return _overhanging(x, window) if rounds_up else window
 
 

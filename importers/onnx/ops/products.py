@@ -1,5 +1,7 @@
 """Products of matrices."""
 
+from collections.abc import Sequence
+
 from ....kernels.builder import Builder, Sym
 from ....kernels.ops.elementwise import widened
 from ....kernels.rules import require
@@ -61,6 +63,7 @@ def einsum(g: Builder, *inputs: Sym, equation: str) -> Sym:
             letter for letter in set(left) if letter.isalpha() and left.count(letter) == 1
         )
         result = "..." * ("..." in left) + "".join(once)
+    inputs, terms = _without_broadcast_axes(inputs, terms)
     x, term = inputs[0], terms[0]
     for position in range(1, len(inputs) - 1):
         pair, later = f"{term},{terms[position]}", "".join([*terms[position + 1 :], result])
@@ -70,6 +73,34 @@ def einsum(g: Builder, *inputs: Sym, equation: str) -> Sym:
     if len(inputs) == 1:
         return g.op("Einsum", x, equation=f"{term}->{result}")
     return g.op("Einsum", x, inputs[-1], equation=f"{term},{terms[-1]}->{result}")
+
+
+def _without_broadcast_axes(
+    inputs: Sequence[Sym], terms: list[str]
+) -> tuple[tuple[Sym, ...], list[str]]:
+    """Our Einsum doesn't stretch a labelled axis of size 1, so one that is known of is dropped."""
+    axes = [_labelled_axes(term, x) for term, x in zip(terms, inputs)]
+    ones = [
+        {label: axis for label, axis in found.items() if x.shape and x.shape[axis] == 1}
+        for found, x in zip(axes, inputs)
+    ]
+    longer = {label for term, short in zip(terms, ones) for label in term if label not in short}
+    operands, kept = [], []
+    for x, term, short in zip(inputs, terms, ones):
+        dropped = {label: axis for label, axis in short.items() if label in longer}
+        operands.append(x.g.op("Squeeze", x, squeeze_dims=[*dropped.values()]) if dropped else x)
+        kept.append("".join(label for label in term if label not in dropped))
+    return tuple(operands), kept
+
+
+def _labelled_axes(term: str, x: Sym) -> dict[str, int]:
+    """Of the labels that the term has once; none if it doesn't fit the operand."""
+    front, dots, back = term.partition("...")
+    count = len(front + back)
+    if x.shape is None or count > len(x.shape) or (not dots and count < len(x.shape)):
+        return {}
+    placed = [*enumerate(front), *enumerate(back, -len(back))]
+    return {label: axis for axis, label in placed if term.count(label) == 1}
 
 
 @lowers("Det")

@@ -10,7 +10,8 @@ from ....schemas.errors import UnsupportedOp
 from .padding import Margins
 from .words import dims, move_axis
 
-AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+AutoPad = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
+"""Some exporters write NOTSET as an empty string."""
 
 
 class Window(NamedTuple):

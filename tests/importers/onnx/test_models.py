@@ -80,6 +80,37 @@ def test_only_names_must_be_utf8(tmp_path):
         flowlane.load(path)
 
 
+@pytest.mark.parametrize("end", [np.int32([2**31 - 1]), np.int64([2**63 - 1])])
+@pytest.mark.parametrize(("step", "want"), [(1, [2, 3]), (-1, [2, 1, 0])])
+def test_the_largest_integer_ends_a_slice_in_either_direction(tmp_path, end, step, want):
+    start, axis, step = (np.array([n], end.dtype) for n in (2, 0, step))
+    for fed in ((0,), (0, 2)):
+        model, feeds = one_node("Slice", [np.arange(4), start, end, axis, step], fed=fed)
+        assert load(tmp_path, model).run(feeds)["y0"].tolist() == want
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("ij,ij->ij", [(2, 3), (1, 3)]),
+        ("ij,jk", [(2, 3), (1, 4)]),
+        ("b...j,b...j,j->b...", [(2, 5, 3), (1, 5, 1), (1,)]),
+        ("ij,ij->i", [(1, 3), (1, 3)]),
+    ],
+)
+def test_einsum_stretches_axes_of_size_one(tmp_path, equation, shapes):
+    operands = [floats(*shape) for shape in shapes]
+    model, feeds = one_node("Einsum", operands, sized=False, equation=equation)
+    got = load(tmp_path, model).run(feeds)["y0"]
+    np.testing.assert_allclose(got, np.einsum(equation, *operands), rtol=1e-5, strict=True)
+
+
+def test_an_empty_auto_pad_is_not_set(tmp_path):
+    window = {"kernel_shape": [2], "strides": [2], "pads": [1, 0], "ceil_mode": 1, "auto_pad": ""}
+    model, feeds = one_node("MaxPool", [np.float32([[[1, 2, 3, 4]]])], **window)
+    assert load(tmp_path, model).run(feeds)["y0"].tolist() == [[[1, 3, 4]]]
+
+
 def test_declared_shapes_are_enforced(tmp_path):
     model = load(tmp_path, DENSE)
     assert model.run({"x": np.zeros((7, 2))})["y"].shape == (7, 2)
