@@ -1,7 +1,7 @@
 """Reads a model from a path, whatever its format."""
 
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,7 +11,7 @@ from ..schemas.graph_json import read_graph
 from ..schemas.limits import Limits
 from ..schemas.model import ModelDef
 from .folders import find_model, unzipped
-from .formats import Detected, Format, detect
+from .formats import Format, detect
 
 Tags: TypeAlias = Sequence[str] | None
 
@@ -26,19 +26,25 @@ def read_model(path: Path, limits: Limits, tags: Tags = None, *, alone: bool = F
             return _read_file(find_model(path, path.absolute().name), limits, tags)
         if not path.is_file():
             raise NotFound(f"there is no file or folder at '{path}'")
-        if alone and (detected := detect(path)).format is Format.ONNX:
-            return _read_onnx(path, detected, limits, tags, alone)
-        return _read_file(path, limits, tags)
+        return _read_file(path, limits, tags, alone)
     except OSError as error:
         raise InvalidArgument(f"cannot read '{path.name}': {error.strerror}") from None
 
 
-def _read_file(path: Path, limits: Limits, tags: Tags) -> ModelDef:
+def _read_file(path: Path, limits: Limits, tags: Tags, alone: bool = False) -> ModelDef:
     detected = detect(path)
-    return _READERS[detected.format](path, detected, limits, tags)
+    if detected.format is Format.JSON:
+        return _read_json(path, limits)
+    if detected.format is Format.ZIP:
+        return _read_zip(path, limits, tags)
+    if detected.format is Format.ONNX:
+        return _read_onnx(path, detected.text, limits, alone)
+    from .tensorflow.models import read_file  # Only these formats pay for importing protobuf.
+
+    return read_file(path, detected, limits, tags)
 
 
-def _read_json(path: Path, detected: Detected, limits: Limits, tags: Tags) -> ModelDef:
+def _read_json(path: Path, limits: Limits) -> ModelDef:
     limits.check("max_upload_bytes", path.stat().st_size, "the file has {} bytes")
     value = json_text.loads(path.read_bytes(), limits)
     if isinstance(value, dict) and "graph" in value:
@@ -46,37 +52,19 @@ def _read_json(path: Path, detected: Detected, limits: Limits, tags: Tags) -> Mo
     return ModelDef(read_graph(value, limits))
 
 
-def _read_tensorflow(path: Path, detected: Detected, limits: Limits, tags: Tags) -> ModelDef:
-    from .tensorflow.models import read_file  # Only these formats pay for importing protobuf.
-
-    return read_file(path, detected, limits, tags)
-
-
-def _read_onnx(
-    path: Path, detected: Detected, limits: Limits, tags: Tags, alone: bool = False
-) -> ModelDef:
+def _read_onnx(path: Path, text: bool, limits: Limits, alone: bool) -> ModelDef:
     if importlib.util.find_spec("onnx") is None:
         raise UnsupportedOp(
             f"'{path.name}' is an ONNX model, which needs an extra: pip install 'flowlane[onnx]'"
         )
     from .onnx.models import read_file
 
-    return read_file(path, detected.text, limits, alone)
+    return read_file(path, text, limits, alone)
 
 
-def _read_zip(path: Path, detected: Detected, limits: Limits, tags: Tags) -> ModelDef:
+def _read_zip(path: Path, limits: Limits, tags: Tags) -> ModelDef:
     with unzipped(path, limits) as folder:
         found = find_model(folder, path.name)
         if detect(found).format is Format.ZIP:
             raise InvalidArgument(f"expected a model in '{path.name}', got another archive")
         return _read_file(found, limits, tags)
-
-
-_READERS: dict[Format, Callable[[Path, Detected, Limits, Tags], ModelDef]] = {
-    Format.JSON: _read_json,
-    Format.GRAPH_DEF: _read_tensorflow,
-    Format.META_GRAPH: _read_tensorflow,
-    Format.SAVED_MODEL: _read_tensorflow,
-    Format.ZIP: _read_zip,
-    Format.ONNX: _read_onnx,
-}

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from ..schemas.errors import InvalidArgument, brief
 from ..schemas.limits import Limits
-from .formats import CHECKPOINT_ALONE, EXPORT_FROM_KERAS
+from .formats import CHECKPOINT_ALONE, EXPORT_FROM_KERAS, EXPORT_FROM_TORCH
 
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 _MAX_WRAPPERS = 8
@@ -49,6 +49,8 @@ def find_model(folder: Path, shown: str) -> Path:
             if name in names:
                 file_inside(folder, name)
                 return folder / name
+        if "data.pkl" in names:
+            raise InvalidArgument(f"'{shown}' is a PyTorch file; {EXPORT_FROM_TORCH}")
         inner = [entry.name for entry in entries if entry.is_dir()]
         inner = [name for name in inner if name.isdigit()] or inner
         if len(inner) != 1 or inner == ["variables"]:

@@ -36,12 +36,15 @@ CHECKPOINT_ALONE = (
     "a TensorFlow checkpoint, which holds weights but no graph; restore it in TensorFlow and "
     "export a SavedModel"
 )
+EXPORT_FROM_TORCH = "open it in PyTorch and call torch.onnx.export, then load that file"
 _EXPORT_SOURCE = "load the SavedModel or GraphDef that it was made from"
 _EXPECTED = "expected a JSON graph, a GraphDef, a MetaGraphDef, a SavedModel or an ONNX model"
 
 _OTHER_BINARIES = {
     rb"\x89HDF\r\n": f"an HDF5 file, such as a Keras .h5 model; {EXPORT_FROM_KERAS}",
     rb"....TFL3": f"a TensorFlow Lite model; {_EXPORT_SOURCE}",
+    rb"....ORTM": "in ONNX Runtime's own format; load the .onnx file that it was made from",
+    rb'....\0{4}\{ *"|GGUF': "a file of weights with no graph; export the model to ONNX",
     rb"ML\xefR": f"MLIR bytecode; {_EXPORT_SOURCE}",
     rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed; unpack it first",
     rb".{257}ustar[\0 ]": "a tar archive; unpack it first, or pack the model as a zip",

@@ -63,6 +63,9 @@ def test_binary_fields_may_come_in_any_order(tmp_path):
         (b"\x89HDF\r\n\x1a\n\0\0", r"Keras .h5.*model\.export"),
         (b"\x1c\0\0\0TFL3\0\0", "TensorFlow Lite model; load the SavedModel"),
         (b'// A note\nmodule {\n  func.func @main() {\n    "tf.Relu"', "MLIR; load the SavedModel"),
+        (b"\x14\0\0\0ORTM\0\0", "ONNX Runtime's own format"),
+        (b'\x08\1\0\0\0\0\0\0{"w":{"dtype":"F32"', "weights with no graph"),
+        (b"GGUF\3\0\0\0", "weights with no graph"),
         (b"ML\xefR\0", "MLIR"),
         (b"<!DOCTYPE html>\n<html>", "web page"),
         (gzip.compress(b"model"), "compressed; unpack"),
@@ -96,6 +99,14 @@ def test_a_keras_archive(tmp_path):
             archive.writestr(name, "{}")
     with pytest.raises(InvalidArgument, match=r"Keras model.*model\.export"):
         read(tmp_path / "model.keras")
+
+
+def test_a_pytorch_archive(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model.pt", "w") as archive:
+        for name in ("model/data.pkl", "model/data/0", "model/version"):
+            archive.writestr(name, "")
+    with pytest.raises(InvalidArgument, match=r"PyTorch file.*torch\.onnx\.export"):
+        read(tmp_path / "model.pt")
 
 
 def test_nothing_there(tmp_path):
