@@ -151,7 +151,7 @@ def _cuts(g: Builder, total: Sym, split: Sym) -> Sym:
     """`split` is the length of every piece, or of each."""
     length, given = int(value(total)), value(split)
     if given.ndim == 0:
-        require(given > 0, f"split must be positive, got {given}")
+        require(int(given) > 0, f"split must be positive, got {given}")
         starts = count_up(g, (length + int(given) - 1) // int(given)) * int(given)
         return g.op("Pack", starts, g.op("Minimum", starts + int(given), length), axis=1)
     require(
