@@ -10,7 +10,7 @@ from .conditionals import raise_conditionals
 from .loops import raise_loops
 from .nodes import broken
 from .outlining import Outliner
-from .walks import OLD_CONTROL_FLOW
+from .walks import OLD_CONTROL_FLOW, needed_by
 
 
 def raise_control_flow(graph: Graph, limits: Limits) -> Graph:
@@ -28,6 +28,9 @@ def raise_control_flow(graph: Graph, limits: Limits) -> Graph:
 def _raise(graph: Graph, outliner: Outliner) -> Graph:
     if not any(node.op in OLD_CONTROL_FLOW for node in graph):
         return graph
+    # An effect in a branch or a loop runs as a part of it, where a target would always have to.
+    needed = needed_by(graph.nodes, (ref.node for ref in graph.outputs))
+    graph = replace(graph, targets=tuple(name for name in graph.targets if name not in needed))
     graph = raise_loops(_with_missing_nodes_broken(graph), outliner)
     return raise_conditionals(with_two_way_switches(graph), outliner)
 

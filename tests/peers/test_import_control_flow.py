@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import flowlane
+from tests.peers.exports import assert_signatures_agree
 
 v1 = tf.compat.v1
 
@@ -80,6 +81,34 @@ def assignments(resource):
             return [total.read_value() + 0]
 
     return build
+
+
+def asserts_in_a_loop(x, n, p):
+    def body(i, y):
+        with tf.control_dependencies([v1.assert_less(i, 7)]):
+            return i + 1, tf.cond(p, lambda: y + x, lambda: y)
+
+    return tf.while_loop(lambda i, _: i < n, body, (0, x))
+
+
+@pytest.mark.parametrize("build", [cases, nested_loops, asserts_in_a_loop])
+def test_an_old_model_saved_again_inside_a_new_one(tmp_path, build):
+    specs = [tf.TensorSpec([2], name="x"), tf.TensorSpec([], tf.int32, "n")]
+    with tf.Graph().as_default(), v1.Session() as session:
+        inputs = {spec.name: v1.placeholder(spec.dtype, spec.shape) for spec in specs}
+        y = build(*inputs.values(), inputs["n"] > 1)[-1]
+        v1.saved_model.simple_save(session, str(tmp_path / "old"), inputs, {"y": y})
+    module = tf.Module()
+    module.old = tf.saved_model.load(str(tmp_path / "old"))
+    serve = tf.function(
+        lambda x, n: module.old.signatures["serving_default"](x=x, n=n), input_signature=specs
+    )
+    tf.saved_model.save(module, str(tmp_path / "new"), serve)
+    calls = [("serving_default", {"x": np.float32([0.5, -2]), "n": np.int32(n)}) for n in (0, 1, 5)]
+    assert_signatures_agree(tmp_path / "new", calls)
+    if build is asserts_in_a_loop:
+        with pytest.raises(flowlane.Error, match="Condition x < y did not hold"):
+            flowlane.load(tmp_path / "new").run({"x": [1, 2], "n": 9})
 
 
 @pytest.mark.parametrize(
