@@ -77,11 +77,10 @@ def _path(graph: object) -> Path:
         )
     if not (path := Path(graph).absolute()).exists():
         raise NotFound(f"there is no file or folder at '{graph}'; name a served model with model=")
-    return path
+    # Only the model's own folder, so that a mistaken path isn't uploaded whole.
+    return find_model(path, path.name).parent if path.is_dir() else path
 
 
 def _files(folder: Path) -> list[Path]:
-    """Only those beside the model, so that a mistaken path isn't uploaded whole."""
-    folder = find_model(folder, folder.name).parent
     visible = (p for p in folder.rglob("*") if "/." not in f"/{p.relative_to(folder)}")
     return sorted(filter(Path.is_file, visible))

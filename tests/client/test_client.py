@@ -242,4 +242,4 @@ def test_a_folder_is_packed_without_hidden_files_and_only_if_it_holds_a_model(tm
         pass
     (tmp_path / "1" / "model.onnx").write_text("")
     with packed(tmp_path) as file, zipfile.ZipFile(file) as archive:
-        assert archive.namelist() == ["1/model.data", "1/model.onnx"]
+        assert archive.namelist() == ["model.data", "model.onnx"]
