@@ -120,7 +120,7 @@ class _Rows:
 
     def _home(self, node: Node) -> Device:
         """Of a constant, which goes to whichever devices read it."""
-        return node.device if node.device in self._program.machine.devices and node.device else HOST
+        return next(iter(self._program.machine.matching(node.device or HOST)), HOST)
 
     def _reason(self, node: Node, doer: Node | None) -> str:
         if node.op == "Placeholder":

@@ -91,7 +91,9 @@ def test_a_request_for_any_gpu_is_reported_with_a_number():
     g, x = matrix(1024)
     g.op("MatMul", g.op("MatMul", x, x, device="gpu:1"), x, name="any", device="gpu")
     assert planned(g, gpus=2)[0]["any"]["requested"] == SECOND
-    plan = load_on(ENGINE, g).plan()
+    g.op("Const", value=1, name="constant", device="gpu")
+    assert planned(g, gpus=2)[0]["constant"]["device"] == GPU
+    plan = load_on(ENGINE, g).plan(outputs="any")
     assert (plan["nodes"][-1]["requested"], plan["nodes"][-1]["device"]) == (GPU, CPU)
     assert [fallback["requested"] for fallback in plan["fallbacks"]] == [SECOND, GPU]
 
