@@ -155,7 +155,7 @@ class Graph:
         return name
 
     def _own(self, given: object, what: str) -> list[Tensor]:
-        tensors = list(given) if isinstance(given, Iterable) else [given]
+        tensors: list[Any] = list(given) if isinstance(given, Iterable) else [given]
         for x in tensors:
             if not isinstance(x, Tensor):
                 raise InvalidArgument(
