@@ -31,6 +31,10 @@ class Chores:
         if self._has_thread.acquire(blocking=False):
             self._start_thread()
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._queue.unfinished_tasks)
+
     def wait(self) -> None:
         """Until none is left."""
         self._queue.join()

@@ -15,6 +15,7 @@ from ..kernels.handlers.discovery import find_gpus
 from ..schemas.devices import Device
 from ..schemas.errors import Cancelled, Overloaded
 from ..schemas.limits import Limits, machine_cores
+from .blas import BlasShare
 from .chores import Chores
 from .kept import KeptTensors
 from .machine import Machine
@@ -46,6 +47,7 @@ class Engine:
         self.tensors = KeptTensors(self.handlers, self.budget, self.limits.max_idle_seconds)
         # Two spare, so that a short run isn't stuck behind as many long ones as there are cores.
         self.workers = max(self.threads, 2) + 2
+        self.blas = BlasShare()
         self.renew_threads()
 
     def renew_threads(self) -> None:
@@ -86,6 +88,7 @@ class Engine:
             )
         # Read first: a lane that fails moves the deadline into the past.
         seconds = min(run.deadline - perf_counter(), 1e9)
+        self.blas.divide(len(self._admitted) + 1 + self.chores.is_busy)
         future = self.pool.submit(run.perform, work)
         self._admitted.add(future)
         future.add_done_callback(self._admitted.discard)

@@ -27,7 +27,7 @@ from .passes.simplify import expand_composites, simplify
 from .plan import Plan, bind_plan
 from .program import Program
 from .run import Run
-from .schedule import Schedule, schedule
+from .schedule import Schedule, cost_of, schedule
 from .stepping import Timings
 
 # A plan is hot, and worth compiling, after this many runs, or after two that took this long.
@@ -67,6 +67,12 @@ class Variant:
     @lazy
     def fallbacks(self) -> list[Fallback]:
         return fallbacks(self.program, lambda: self.placed[0])
+
+    @lazy
+    def expected_seconds(self) -> float:
+        """Of all its steps together, by hints and formulas."""
+        graph, machine = self.placed[0], self.program.machine
+        return sum(cost_of(graph, node, machine, {}).microseconds for node in graph) / 1e6
 
     def schedule(self, tier: str, to_run: bool = False) -> Schedule:
         """One that is only to be shown leaves out what is decided as the plan runs."""

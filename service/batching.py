@@ -3,7 +3,7 @@
 There is no timer. Requests wait while every core is busy with their like, or while each turn of the
 event loop brings more of them, which is how a short model's come together. One that finds the model
 idle runs at once. Only equal shapes are joined, and in powers of two, since each size has a plan of
-its own. Used only on the event loop.
+its own. Smaller batches stand in for a long one until it is tuned. Used only on the event loop.
 """
 
 import asyncio
@@ -33,6 +33,8 @@ _MOST_GROUPS = 256
 # Inputs are joined on the event loop.
 _MOST_BYTES = 32 * MIB
 _LONGEST_SCALAR = 256
+# A first plan can take ten times as long as a tuned one, and a batch's members would all wait.
+_WORTH_TUNING_FIRST_SECONDS = 0.02
 
 
 class _Member(NamedTuple):
@@ -54,6 +56,8 @@ class _Group:
         """Whether the last request to find it free was followed by several."""
         self.axes: dict[int, Sequence[int | None]] = {}
         """Where to cut the outputs, for each number of members that has been proved."""
+        self.tuning: set[int] = set()
+        """Those of them that are not to be used yet. The tuner's thread takes them out."""
 
 
 class Batcher:
@@ -185,7 +189,12 @@ class Batcher:
             if count == 1:
                 result = await self._alone(first.request, run, True, group.rows)
                 _answer(members, result, [[array] for array in result.values()])
-            elif count in group.axes or await self._prove(group, first.request, count, run):
+            elif count not in group.axes and not await self._prove(group, members, count, run):
+                return
+            elif count in group.tuning:
+                group.waiting.extendleft(reversed(members))
+                members.clear()
+            else:
                 result = await self._instance.run_async(_join(members, count), run, True)
                 self._on_run(len(members), len(members) * group.rows, result)
                 cuts = zip(result.values(), group.axes[count])
@@ -201,18 +210,31 @@ class Batcher:
         finally:
             watch.cancel()
 
-    async def _prove(self, group: _Group, request: Request, count: int, run: Run) -> bool:
-        def prove() -> Verdict:
-            specs = [Spec(x.dtype, x.shape) for x in request.inputs.values()]
-            wiring = self.planner.wiring(request.query, request.inputs)
-            return prove_independent(wiring, specs, count)
+    async def _prove(self, group: _Group, members: list[_Member], count: int, run: Run) -> bool:
+        request = members[0].request
 
-        self.verdict = verdict = await self._engine.off_loop(prove, run)
+        def prove() -> tuple[Verdict, float]:
+            arrays = list(request.inputs.values())
+            wiring = self.planner.wiring(request.query, request.inputs)
+            verdict = prove_independent(wiring, [Spec(x.dtype, x.shape) for x in arrays], count)
+            return verdict, count * wiring.answer(arrays).variant.expected_seconds
+
+        verdict, seconds = await self._engine.off_loop(prove, run)
+        self.verdict = verdict
         if verdict.obstacle:
             group.most = 1
-        else:
+        elif count not in group.axes:
             group.axes[count] = verdict.axes
+            if seconds > _WORTH_TUNING_FIRST_SECONDS:
+                group.tuning.add(count)
+                self._engine.chores.add(partial(self._tune, group, _join(members, count), count))
         return not verdict.obstacle
+
+    def _tune(self, group: _Group, joined: Request, count: int) -> None:
+        try:
+            self.planner.warm_up(joined)
+        finally:
+            group.tuning.discard(count)
 
 
 def _take(group: _Group) -> list[_Member]:
@@ -221,6 +243,8 @@ def _take(group: _Group) -> list[_Member]:
     count = len(waiting)
     if count and group.most >= 2:
         size = 1 << min(count + count // 7, group.most).bit_length() - 1
+        if unready := group.tuning.copy():
+            size = max((n for n in group.axes.keys() - unready if n <= size), default=1)
         count = min(count, size)
     return [waiting.popleft() for _ in range(count)]
 

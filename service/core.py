@@ -6,8 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
-
 from ..executor.cluster.coordinator import join
 from ..executor.engine import Engine
 from ..schemas.limits import machine_cores
@@ -37,7 +35,7 @@ class Service:
         self.engine = engine or Engine(self.limits, settings.threads)
         if engine is None:
             # BLAS counts the machine's cores, not the share that a quota or a flag leaves us.
-            threadpool_limits(min(self.engine.threads, machine_cores()), "blas")
+            self.engine.blas.govern(min(self.engine.threads, machine_cores()))
         self.cluster = join(self.engine, settings.cluster) if settings.cluster else None
         self.admission = Admission(self.limits, self.engine.workers)
         self.metrics = Metrics()

@@ -1,9 +1,12 @@
 """What a run promises its caller: stopping, memory, ownership, tiers and traces."""
 
 import asyncio
+import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -230,3 +233,24 @@ def test_a_part_whose_shapes_depend_on_the_data_is_tuned_for_shapes_that_recur()
         inner_steps([-1] * 4)
         with pytest.raises(flowlane.InvalidArgument, match=r"AddV2.*cannot be broadcast"):
             inner_steps([1, 1, 1, -1], bias=ones(2, 4))
+
+
+def test_runs_that_are_under_way_divide_the_threads_of_blas():
+    engine, told, released = Engine(threads=4, accelerators=()), [], threading.Event()
+    library = SimpleNamespace(set_num_threads=told.append)
+    with mock.patch("threadpoolctl.ThreadpoolController") as controller:
+        controller().select().lib_controllers = [library]
+        engine.blas.govern(4)
+
+    def start():
+        return asyncio.create_task(engine.off_loop(released.wait, engine.new_run()))
+
+    async def five_and_then_one():
+        runs = [start() for _ in range(5)]
+        await asyncio.sleep(0)
+        released.set()
+        await asyncio.gather(*runs)
+        await start()
+
+    asyncio.run(five_and_then_one())
+    assert told == [4, 2, 1, 4]

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -66,6 +67,29 @@ def test_the_first_runs_at_once_and_the_rest_in_powers_of_two(engine):
 def test_a_batch_that_is_nearly_full_is_made_up(engine):
     answers, sizes = together(engine, adding(1), floats(*[[n] for n in range(15)]))
     assert answers == [[n + 1] for n in range(15)] and sizes == [1, 14]
+
+
+def test_a_long_batch_is_not_run_until_it_is_tuned(engine):
+    graph = {"nodes": [X, {**node("y", "Neg", "x"), "cost": 1e6}]}
+    runs, tuner_is_free = [], threading.Event()
+    instance = Instance(Planner(read_source(graph, engine.limits), engine))
+    batcher = Batcher(instance, 64, lambda count, rows, result: runs.append((count, result.tier)))
+
+    async def wave():
+        requests = [read_request({"x": x}, {}) for x in floats(*[[n] for n in range(9)])]
+        waits = [batcher.run_async(request, engine.new_run(), True) for request in requests]
+        assert [y["y"].item() for y in await asyncio.gather(*waits)] == list(range(0, -9, -1))
+
+    async def two_waves():
+        await wave()
+        assert runs == [(1, "first")] * 9
+        tuner_is_free.set()
+        await asyncio.to_thread(engine.chores.wait)
+        await wave()
+        assert (8, "tuned") in runs
+
+    engine.chores.add(lambda: tuner_is_free.wait(30))
+    asyncio.run(two_waves())
 
 
 def test_only_a_busy_model_gathers_before_it_runs(engine):
