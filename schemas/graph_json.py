@@ -69,6 +69,7 @@ def read_cost(value: Any) -> CostHint | None:
 
 
 def _microseconds(value: Any) -> float:
+    value = value.item() if isinstance(value, np.number) else value
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         raise InvalidArgument(f"expected a cost in microseconds above 0, got {brief(value)}")
     # A month; sums of costs then stay far from overflow.

@@ -25,12 +25,13 @@ def infer(graph: Graph, inputs: Sequence[Spec], growth: Growth | None = None) ->
         except Error as error:
             raise at_node(error, *node.submitted) from None
     for ref in graph.outputs:
-        _spec(nodes, ref)
+        _spec(nodes, ref, nodes[ref.node].submitted[0])
     return replace(graph, nodes=nodes)
 
 
-def _spec(nodes: Mapping[str, Node], ref: Ref) -> Spec:
+def _spec(nodes: Mapping[str, Node], ref: Ref, named: str | None = None) -> Spec:
     outputs = nodes[ref.node].outputs
     if ref.port >= len(outputs):
-        raise InvalidArgument(f"there is no tensor '{ref}': its node has {len(outputs)} outputs")
+        count = f"{len(outputs)} output{'s' * (len(outputs) != 1)}"
+        raise InvalidArgument(f"there is no tensor '{ref}': its node has {count}", named)
     return outputs[ref.port]

@@ -239,3 +239,9 @@ def test_a_reduction_of_one_element_is_a_reshape(tier, keep_dims):
         feeds = {"x": np.array(x, np.int32)}
         assert model.run(feeds, tier=tier)["y"].tolist() == ([want] if keep_dims else want)
     assert "Prod" not in steps(model, {"x": np.array([5], np.int32)})
+
+
+def test_an_output_that_its_node_lacks_is_refused_by_name():
+    with pytest.raises(flowlane.InvalidArgument, match=r"its node has 1 output$") as refusal:
+        load(node("y", "Neg", "x")).run(FEED, outputs=["y:1"])
+    assert refusal.value.node == "y"
