@@ -8,13 +8,18 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ...schemas.dtypes import BOOL, BOOLS, FLOATS, INEXACT, INTEGERS, NUMBERS, REALS
 from ..builder import Applied, Sym
 from ..codegen import vector_math as vm
 from ..codegen.values import Value
+from ..context import checkpoint
 from ..definition import Array, ArrayModule, GradientRule
 from ..erf import erf, erfc
 from .elementwise import TRANSCENDENTAL, conjugate, primitive
+
+_PIECE = 1 << 16
 
 
 def _row(names: str, *forms: Any, **traits: Any) -> None:
@@ -39,6 +44,21 @@ def _intrinsic(name: str) -> Callable[[Value], Value]:
 
 def _sign(x: Value) -> Value:
     return vm.where(x > 0, 1, vm.where(x < 0, -1, x))
+
+
+def _in_pieces(kernel: Callable[..., Array]) -> Callable[..., Array]:
+    """For a kernel of many passes, whose temporaries then stay in the cache."""
+
+    def piecewise(xp: ArrayModule, x: Array) -> Array:
+        if xp is not np or x.size <= _PIECE:
+            return kernel(xp, x)
+        flat, y = x.reshape(-1), np.empty(x.size, x.dtype)
+        for start in range(0, x.size, _PIECE):
+            checkpoint()
+            y[start : start + _PIECE] = kernel(xp, flat[start : start + _PIECE])
+        return y.reshape(x.shape)
+
+    return piecewise
 
 
 def _sigmoid(xp: ArrayModule, x: Array) -> Array:
@@ -97,8 +117,9 @@ _function("Log1p", INEXACT, "log1p", vm.log1p, "log1p({0})", slopes=lambda x, y:
 _function("Tanh", INEXACT, "tanh", vm.tanh, "tanh({0})", gradient=_via("TanhGrad"))
 _function("Sigmoid", INEXACT, _sigmoid, vm.sigmoid, "R(1) / (R(1) + exp(-{0}))",
           gradient=_via("SigmoidGrad"))
-_function("Erf", FLOATS, erf, lambda x: erf(vm, x), "erf({0})", slopes=lambda x, y: _gaussian(x))
-_function("Erfc", FLOATS, erfc, lambda x: erfc(vm, x), "erfc({0})",
+_function("Erf", FLOATS, _in_pieces(erf), lambda x: erf(vm, x), "erf({0})",
+          slopes=lambda x, y: _gaussian(x))
+_function("Erfc", FLOATS, _in_pieces(erfc), lambda x: erfc(vm, x), "erfc({0})",
           slopes=lambda x, y: -_gaussian(x))
 
 _function("Sin", INEXACT, "sin", None, "sin({0})", slopes=lambda x, y: _of("Cos", x))

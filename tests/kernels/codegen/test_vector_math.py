@@ -35,3 +35,10 @@ def test_accuracy(op, exact, most, dtype):
         # A sigmoid that would be subnormal may be zero.
         unit = np.maximum(np.spacing(np.abs(want)), info.tiny if op == "Sigmoid" else 0)
         assert (np.abs(got - want) / unit)[finite & np.isfinite(unit)].max() <= most
+
+
+@pytest.mark.parametrize("op", ["Erf", "Erfc"])
+def test_the_first_tier_takes_a_large_tensor_in_pieces(op):
+    x = np.linspace(-4, 4, 140_001).reshape(3, -1).T
+    (got,) = Case(op, x).run(tier="first")
+    np.testing.assert_allclose(got, np.vectorize(getattr(math, op.lower()))(x), 1e-12)
