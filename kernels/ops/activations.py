@@ -10,7 +10,7 @@ from ..definition import Array, ArrayModule, GradientRule
 from ..registry import composite, op
 from ..rules import common_dtype, unchanged, with_least_rank
 from .elementwise import TRANSCENDENTAL, conjugate, per_element
-from .folding import fold
+from .reducing import fold
 
 _SELU_SCALE = 1.0507009873554805
 _SELU_SCALED_ALPHA = 1.7580993408473768

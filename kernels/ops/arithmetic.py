@@ -12,7 +12,7 @@ from ..definition import Array, ArrayModule
 from ..registry import composite, op
 from ..rules import common_dtype, require, with_least_rank, with_rank
 from .elementwise import broadcasting, conjugate
-from .folding import fold
+from .reducing import fold
 
 Layout = Literal["NHWC", "NCHW"]
 

@@ -29,7 +29,7 @@ from ..registry import composite, op
 from ..rules import as_int, as_ints, common_dtype, known_int, normal_axis, require
 from .binary import truncated_rest
 from .elementwise import conjugate, widened
-from .folding import fold
+from .reducing import fold
 
 Axes = tuple[int, ...]
 Reduce = Callable[[ArrayModule, Array, Axes, bool], Array]
