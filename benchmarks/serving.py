@@ -1,9 +1,10 @@
 """Requests per second on a small MLP: Flowlane, a bare FastAPI route, and MLServer.
 
-    python benchmarks/serving.py [--mlserver PATH/TO/mlserver] [--seconds 1] [--rounds 15]
+    python benchmarks/serving.py [--mlserver PATH/TO/mlserver] [--workers N] [--rounds 15]
 
-Needs wrk, onnx and onnxruntime. Each server is one process, and all get the same bytes. They take
-turns in each round, and the medians are reported. Exits with 1 if Flowlane misses its target.
+Needs wrk, onnx and onnxruntime. Each server is one process, but for the one that `--workers` adds,
+and all get the same bytes. They take turns in each round, and the medians are reported. Exits with
+1 if Flowlane misses its target.
 """
 
 import argparse
@@ -73,16 +74,19 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def commands(folder, mlserver):
+def commands(folder, mlserver, workers):
     """Each server's port and command line."""
-    ours, bare, theirs = free_port(), free_port(), free_port()
-    flowlane = f"-m flowlane serve --host 127.0.0.1 --port {ours} --models mlp.onnx"
+    ours, several, bare, theirs = (free_port() for _ in range(4))
+    flowlane = "-m flowlane serve --host 127.0.0.1 --models mlp.onnx"
     uvicorn = f"-m uvicorn serving_peers:bare_fastapi --factory --host 127.0.0.1 --port {bare}"
     uvicorn += " --loop uvloop --http httptools --no-access-log --no-proxy-headers"
     found = {
-        OURS: (ours, [sys.executable, *flowlane.split()]),
+        OURS: (ours, [sys.executable, *flowlane.split(), "--port", str(ours)]),
         BARE: (bare, [sys.executable, *uvicorn.split(), "--no-server-header"]),
     }
+    if workers:
+        flowlane += f" --port {several} --workers {workers} --data-dir several"
+        found[f"{OURS}, {workers} workers"] = several, [sys.executable, *flowlane.split()]
     if mlserver:
         ports = {"http_port": theirs, "grpc_port": free_port(), "metrics_port": free_port()}
         settings = {"host": "127.0.0.1", "parallel_workers": 0, "debug": False, **ports}
@@ -142,6 +146,7 @@ def measure(url, request, seconds, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--mlserver", help="its program, in an environment with onnxruntime")
+    parser.add_argument("--workers", type=int, help="also time Flowlane with this many")
     parser.add_argument("--seconds", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
@@ -151,7 +156,7 @@ def main():
         x = np.random.default_rng(1).standard_normal((1, SIZES[0]), np.float32)
         (want,) = onnxruntime.InferenceSession(folder / "mlp.onnx").run(None, {"x": x})
         requests, urls, rates = requests_for(x), {}, {}
-        for server, (port, command) in commands(folder, options.mlserver).items():
+        for server, (port, command) in commands(folder, options.mlserver, options.workers).items():
             stack.enter_context(running(command, folder))
             urls[server] = f"http://127.0.0.1:{port}{ROUTE}"
             rates |= {(server, f): [] for f in requests if (server, f) != ("MLServer", "binary")}

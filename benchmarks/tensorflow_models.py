@@ -130,7 +130,10 @@ def loop(folder: Path) -> bool:
         assert model.run(inputs, outputs=["all"], tier="tuned")["all"].shape == (turns, 16)
         return (time.perf_counter() - began) / turns * 1e6
 
-    times = {turns: min(per_turn(turns) for _ in range(3)) for turns in (1_000, 10_000, 100_000)}
+    # The sizes take turns, so that a drift in the machine's speed favours none.
+    sizes = 1_000, 10_000, 100_000
+    rounds = [list(map(per_turn, sizes)) for _ in range(5)]
+    times = dict(zip(sizes, np.median(rounds, axis=0)))
     for turns, microseconds in times.items():
         print(f"a loop of {turns:,} turns that fills a list: {microseconds:.1f} µs a turn")
     return max(times.values()) / min(times.values()) < LINEAR_TARGET_RATIO
