@@ -38,6 +38,7 @@ from . import (  # noqa: F401
     padding,
     peaks,
     pooling,
+    printing,
     products,
     quantization,
     ragged,

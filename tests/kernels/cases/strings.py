@@ -1,6 +1,8 @@
 """Editing, splitting, joining, matching and hashing strings."""
 
-from tests.kernels.table import Case, array
+import math
+
+from tests.kernels.table import Case, array, sample
 
 words = array([["Hello", " wORLD\t\n"], ["", "Ünï çödé ΣΑΣ ß"], [b"\xff\0", "a\0"]], "string")
 lines = ("a b  c", "", " lead", "trail ", "  ", "a,b;;c,", "é\tü\n")
@@ -71,6 +73,19 @@ CASES += [
     ngrams(none, (0, 0), [2], -1),
     ngrams(tokens, (0, 7), [2], 0, error="data_splits must rise"),
     ngrams(tokens, splits, [0], 0, error="must be positive"),
+]
+
+numbers = array([1 / 3, 1e10, 1e-5, math.nan, -math.inf, 100000, 0.1])
+CASES += [
+    *[
+        Case("StringFormat", [x], summarize=count)
+        for x in (numbers, numbers.astype("float64"), sample(5, 3, 4, dtype="int8"), words)
+        for count in (-1, 0, 1, 2)
+    ],
+    Case("StringFormat", ["a'\1", (True, False), none], template="{}, {}{}.", placeholder="{}"),
+    Case("StringFormat", [1], template="%s and %s", error="2 places for 1"),
+    Case("PrintV2", "shown nowhere", peer="TensorFlow returns no tensor", expect=[]),
+    Case("Print", (1, 2), ["shown nowhere"], expect=(1, 2), peer=lambda tf, x, data: x),
 ]
 
 padded = array([["a", "bb", *[""] * 200], ["bb", *["pad"] * 200, ""]], "string")
