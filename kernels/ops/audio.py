@@ -2,6 +2,8 @@
 
 import math
 import struct
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ _CHUNK_HEADER = struct.Struct("<4sI")
 _FORMAT = struct.Struct("<HHIIHH")
 _PCM = 1
 _QUIETEST_BAND = 1e-12
+_MOST_KEPT = 1 << 17
 
 
 def _wav_chunks(wav: bytes) -> tuple[memoryview, memoryview]:
@@ -95,6 +98,20 @@ def _spectrogram_shape(audio: Spec, *, window_size: int, stride: int, **_: Any) 
     return Spec(common_dtype(_SAMPLES, audio), (channels, frames, bins))
 
 
+@lru_cache(maxsize=16)
+def _kept(make: Callable[..., Any], *arguments: float) -> Any:
+    return make(*arguments)
+
+
+def _table(size: int, make: Callable[..., Any], *arguments: float) -> Any:
+    """One of the usual size takes as long to make as to use, so it is kept."""
+    return _kept(make, *arguments) if size <= _MOST_KEPT else make(*arguments)
+
+
+def _hann(size: int) -> Array:
+    return 0.5 - 0.5 * np.cos(np.arange(size) * (2 * math.pi / size))
+
+
 @op("AudioSpectrogram", infer=_spectrogram_shape, flops=per_element(100))
 def spectrogram(
     xp: ArrayModule, audio: Array, *, window_size: int, stride: int, magnitude_squared: bool = False
@@ -109,10 +126,14 @@ def spectrogram(
         tracks, (channels, frames, window_size), (track_step, min(stride, len(audio)) * step, step)
     )
     # In float64, or quiet frequencies would drown in the rounding of loud ones.
-    hann = 0.5 - 0.5 * xp.cos(xp.arange(window_size) * (2 * math.pi / window_size))
-    for part in chunks((channels, frames), 64 * bins):
-        spectrum = xp.fft.rfft(windows[part] * hann, 2 * (bins - 1))
-        power[part] = xp.square(spectrum.real) + xp.square(spectrum.imag)
+    hann = xp.asarray(_table(window_size, _hann, window_size))
+    for part in chunks((channels, frames), (512 if xp is np else 64) * bins):
+        # NumPy transforms several rows at once only if it need not pad them.
+        padded = xp.zeros((*power[part].shape[:2], 2 * (bins - 1)), FLOAT64)
+        xp.multiply(windows[part], hann, out=padded[..., :window_size])
+        squares = xp.fft.rfft(padded).view(FLOAT64)
+        squares *= squares
+        power[part] = squares[..., 0::2] + squares[..., 1::2]
     return power if magnitude_squared else xp.sqrt(power, out=power)
 
 
@@ -186,8 +207,9 @@ def mfcc(
     (channels, frames, bins), bands = power.shape, filterbank_channel_count
     check_memory((2, channels * frames + bins + dct_coefficient_count, bands), FLOAT64)
     limits = float(np.float32(lower_frequency_limit)), float(np.float32(upper_frequency_limit))
-    heard, filters = _mel_filters(bins, as_int(sample_rate), *limits, bands)
+    heard, filters = _table(bins * bands, _mel_filters, bins, as_int(sample_rate), *limits, bands)
     magnitudes = xp.sqrt(power.reshape(channels * frames, bins)[:, heard].astype(FLOAT64))
     levels = xp.log(xp.maximum(magnitudes @ xp.asarray(filters), _QUIETEST_BAND))
-    coefficients = levels @ xp.asarray(_cosines(bands, dct_coefficient_count))
+    cosines = _table(bands * dct_coefficient_count, _cosines, bands, dct_coefficient_count)
+    coefficients = levels @ xp.asarray(cosines)
     return coefficients.astype(FLOAT32).reshape(channels, frames, dct_coefficient_count)
