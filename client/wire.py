@@ -45,10 +45,10 @@ def _input(value: Any, tail: Tail) -> Any:
     """Either way the graph decides the dtype, as it does for a model in this process."""
     if isinstance(value, _BARE):
         return value
-    if isinstance(value, np.ndarray) and value.dtype.hasobject and value.size:
-        # Objects may be numbers, as those of a table's mixed columns are.
-        if not isinstance(value.flat[0], str | bytes):
-            return value.tolist()
+    has_objects = isinstance(value, np.ndarray) and value.dtype.hasobject and value.size
+    # They may be numbers, as those of a table's mixed columns are.
+    if has_objects and not isinstance(value.flat[0], str | bytes):
+        return value.tolist()
     return {**encode_tensor(to_array(value), "binary", tail), "cast": True}
 
 
