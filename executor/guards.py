@@ -1,7 +1,6 @@
 """Steps whose shapes a plan couldn't foresee check them, and their memory, as they run."""
 
 from collections.abc import Hashable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,12 +30,21 @@ def is_foreseen(node: Node, inputs: Sequence[Spec]) -> bool:
 def guarded(call: Call, node: Node, inputs: Sequence[Spec]) -> Call:
     """The rule takes longer than a small kernel, so what it has let pass is remembered."""
     definition = OPS[node.op]
+    if definition.shape_only:
+        return call
     on_host = definition.host_positions(len(inputs))
     varying = [i for i, spec in enumerate(inputs) if not spec.static and i not in on_host]
     told = [i for i in on_host if inputs[i].value is None]
+    # A view that is too large is refused, but claims nothing.
+    unforeseen = [
+        port
+        for port, spec in enumerate(node.outputs)
+        if not (spec.static or definition.view or spec.dtype in OPAQUE)
+    ]
+    is_single, has_rule = len(node.outputs) == 1, not definition.function_attributes
     passed: dict[Hashable, int] = {}
 
-    def checked(*arrays: Array) -> Any:
+    def step(*arrays: Array) -> Any:
         key: Any = ()
         for position in varying:
             key += (arrays[position].shape,)
@@ -47,39 +55,19 @@ def guarded(call: Call, node: Node, inputs: Sequence[Spec]) -> Call:
                 break
             key += value.shape, value.tobytes()
         if (nbytes := passed.get(key)) is None:
-            nbytes = _unplanned_bytes(node, inputs, arrays)
+            # A function checks its own body.
+            nbytes = _unplanned_bytes(node, inputs, arrays) if has_rule else 0
             if key is not None and len(passed) < _MOST_REMEMBERED:
                 passed[key] = nbytes
         if nbytes >= COUNTED_BYTES:
             current_run().check_memory(nbytes)
-        return call(*arrays)
+        result = call(*arrays)
+        for port in unforeseen:
+            if (output := result if is_single else result[port]).nbytes >= COUNTED_BYTES:
+                current_run().claim_while_alive(output)
+        return result
 
-    # A function checks its own body. A view that is too large is refused, but claims nothing.
-    has_rule = not (definition.function_attributes or definition.shape_only)
-    ports = [
-        port
-        for port, spec in enumerate(node.outputs)
-        if not (spec.static or definition.view or spec.dtype in OPAQUE)
-    ]
-    inner = checked if has_rule else call
-    if ports and len(node.outputs) == 1:
-        return partial(_claiming_one, inner)
-    return partial(_claiming, inner, ports) if ports else inner
-
-
-def _claiming_one(call: Call, *arrays: Array) -> Array:
-    result = call(*arrays)
-    if result.nbytes >= COUNTED_BYTES:
-        current_run().claim_while_alive(result)
-    return result
-
-
-def _claiming(call: Call, ports: Sequence[int], *arrays: Array) -> Sequence[Array]:
-    results: Sequence[Array] = call(*arrays)
-    for port in ports:
-        if results[port].nbytes >= COUNTED_BYTES:
-            current_run().claim_while_alive(results[port])
-    return results
+    return step
 
 
 def _unplanned_bytes(node: Node, inputs: Sequence[Spec], arrays: Sequence[Array]) -> int:

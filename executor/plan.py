@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
+from types import MethodType
 from typing import Any, NamedTuple
 
 from ..kernels.binding import Call
@@ -220,6 +221,8 @@ class _SlotTable:
         first = len(self.slots)
         written = [self._new() for _ in unit.outputs]
         put = first if len(written) == 1 else slice(first, len(self.slots))
+        # A bound method is quicker to call than its object.
+        call = method if isinstance(method := call.__call__, MethodType) else call  # type: ignore[operator]
         step = Step(call, getter(read), put, [], unit.nodes)
         self._lane.steps.append(step)
         self._homes.update((ref, (self._lane, slot)) for ref, slot in zip(unit.outputs, written))

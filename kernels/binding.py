@@ -1,7 +1,9 @@
 """A definition and a node's attributes, made into a plain function of arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from inspect import CO_VARKEYWORDS
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -30,18 +32,30 @@ def bind(
     else:
         kernel = kernel or definition.kernel
         assert kernel is not None
-        call = partial(kernel, xp, **node.attrs)
-        if len(node.outputs) == 1 and definition.primitive is None:
+        call = _configured(kernel, xp, node.attrs)
+        if len(node.outputs) == 1 and definition.may_give_a_list:
             call = partial(_only_output, call)
     if definition.widen and any(spec.dtype in HALVES for spec in inputs):
         return partial(_widened, call, node.outputs)
-    if any(spec.dtype == STRING for spec in node.outputs):
+    if any(spec.dtype == STRING and not spec.shape for spec in node.outputs):
         call = partial(_with_strings, call, node.outputs)
     # The others only move references to strings about.
     reads_text = definition.variable_time and not definition.function_attributes
     if (reads_text or node.op in ("Add", "AddV2")) and any(x.dtype == STRING for x in inputs):
         call = partial(_within_budget, call, not reads_text)
     return call
+
+
+def _configured(kernel: Callable[..., Any], xp: ArrayModule, attrs: Mapping[str, Any]) -> Call:
+    """`partial`, but its keywords would take as long as a small kernel; defaults cost nothing."""
+    if not attrs:
+        return partial(kernel, xp)
+    if not isinstance(kernel, FunctionType) or kernel.__code__.co_flags & CO_VARKEYWORDS:
+        return partial(kernel, xp, **attrs)
+    copy = FunctionType(kernel.__code__, kernel.__globals__, closure=kernel.__closure__)
+    copy.__defaults__ = kernel.__defaults__
+    copy.__kwdefaults__ = {**(kernel.__kwdefaults__ or {}), **attrs}
+    return partial(copy, xp)
 
 
 def _only_output(call: Call, *arrays: Array) -> Array:
@@ -71,5 +85,5 @@ def _string_array(result: Array, spec: Spec) -> Array:
 def _within_budget(call: Call, broadcasts: bool, *arrays: Array) -> Any:
     """A shape doesn't tell how long its strings are, and a graph can double them at each step."""
     read = np.broadcast_arrays(*arrays) if broadcasts else arrays
-    current.run.check_memory(2 * sum(text_bytes(x) for x in read if x.dtype == STRING))
+    current.run.check_memory(2 * sum(map(text_bytes, read)))
     return call(*arrays)

@@ -87,6 +87,12 @@ class OpDef:
     """Only passes and importers create it."""
 
     @cached_property
+    def may_give_a_list(self) -> bool:
+        """Unless it is elementwise, or its shape rule is declared to give one Spec."""
+        declared = getattr(self.infer, "__annotations__", {}).get("return")
+        return self.primitive is None and declared is not Spec
+
+    @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
         declaration = self.kernel or self.expand
         assert declaration is not None

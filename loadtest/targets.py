@@ -104,7 +104,9 @@ def _tf_serving(metadata: Any, name: str, model: str, asking: Asking) -> Target:
 def _tensor_info(info: Any) -> Declared:
     shape = info.get("tensor_shape") or {}
     sizes = [int(dim.get("size", 0)) for dim in shape.get("dim", ())]
-    return Declared(_dtype(info["dtype"]), None if shape.get("unknown_rank") else parse_shape(sizes))
+    return Declared(
+        _dtype(info["dtype"]), None if shape.get("unknown_rank") else parse_shape(sizes)
+    )
 
 
 def _dtype(name: str | None) -> DType | None:

@@ -31,6 +31,9 @@ _SEGMENT_US = 20_000
 # after another, as in a loop, since the threads are then awake for the next.
 _WORTH_WAKING_US, _RIGHT_AFTER_SECONDS = 300, 20e-6
 _BRIEF_US = 20
+_GRAIN = 3
+"""Its place in a row of the table."""
+_TINY_BYTES = 1 << 12
 _LEAST_SHARED_LAUNCH_US = 2.5
 _LEAST_CHUNK_US, _MOST_CHUNKS_A_THREAD = 1, 16
 _LEAST_RECYCLED_BYTES = 1 << 17
@@ -55,8 +58,10 @@ def kernels_of(out: Emitter) -> Iterator[Kernel]:
 
 
 def _only_selects(run: Region) -> bool:
-    """NumPy would make views, where a native run must return whole arrays."""
-    return all(OPS[node.op].view for cluster in run.nodes for node in cluster.attrs["region"].nodes)
+    """NumPy would make views, where a native run must copy. That matters unless they are tiny."""
+    nodes = [node for cluster in run.nodes for node in cluster.attrs["region"].nodes]
+    large = any(spec.least_bytes > _TINY_BYTES for node in nodes for spec in node.outputs)
+    return large and all(OPS[node.op].view for node in nodes)
 
 
 class NativeRun:
@@ -93,9 +98,11 @@ class NativeRun:
         scratch_at = arguments_at + _whole_lines(most_arguments)
         self._arena_bytes = scratch_at + SCRATCH_BYTES + CHAIN_BYTES
         rooms = [addresses_at, arguments_at, scratch_at]
+        segments = list(self._segments(out))
+        self._may_share = any(row[_GRAIN] for rows in segments for row in rows)
         self._tables = [
             np.array([self._team.address, 1 + len(arrays), len(rows), *rooms, *chain(*rows)], INT64)
-            for rows in self._segments(out)
+            for rows in segments
         ]
         self._addresses = list(map(address_of, self._tables))
 
@@ -111,7 +118,9 @@ class NativeRun:
                 arrays.append(np.ascontiguousarray(x))
             for make, shape, dtype in self._allocations:
                 arrays.append(make(shape, dtype))
-            shared = self._wakes or perf_counter() - team.last_active < _RIGHT_AFTER_SECONDS
+            shared = self._may_share and (
+                self._wakes or perf_counter() - team.last_active < _RIGHT_AFTER_SECONDS
+            )
             for table in self._addresses:
                 if self._run(table, tuple(arrays), shared):
                     return self._on_numpy(inputs)
@@ -119,11 +128,14 @@ class NativeRun:
                     checkpoint()
         finally:
             return_arena(arrays[0])
-        team.last_active = perf_counter()
+        if self._may_share:
+            team.last_active = perf_counter()
         if self.gives_fresh_arrays:
             results = arrays[1 + len(inputs) :]
         else:
-            results = [arrays[position].reshape(shape) for position, shape in self._results]
+            results = []
+            for position, shape in self._results:
+                results.append(arrays[position].reshape(shape))
         return results[0] if len(results) == 1 else results
 
     def _on_numpy(self, inputs: Sequence[NDArray]) -> Any:
