@@ -1,5 +1,6 @@
 """A run of clusters as one function: its launches in a table, over a borrowed arena."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from time import perf_counter
@@ -27,10 +28,10 @@ from .views import ALIGNMENT, View, address_of
 
 # Cancellation and deadlines are seen between native calls of about this length.
 _SEGMENT_US = 20_000
-# A shorter run is over before a sleeping thread could join it. It is still shared if it comes right
-# after another, as in a loop, since the threads are then awake for the next.
-_WORTH_WAKING_US, _RIGHT_AFTER_SECONDS = 300, 20e-6
-_BRIEF_US = 20
+_BRIEF_US, _LONG_US = 20, 300
+# A shorter run is over before a sleeping thread could join it.
+_WORTH_WAKING_SECONDS = 150e-6
+_RIGHT_AFTER_SECONDS = 20e-6
 _GRAIN = 3
 """Its place in a row of the table."""
 _TINY_BYTES = 1 << 12
@@ -85,7 +86,7 @@ class NativeRun:
         self.gives_fresh_arrays = len(self._allocations) == len(ends.outputs)
         """No output shares memory with an input or another output."""
         expected_us = sum(launch.microseconds for launch in out.launches)
-        self._wakes = expected_us >= _WORTH_WAKING_US
+        self._is_long, self._fastest = expected_us >= _LONG_US, math.inf
         self._run = self._team.run_briefly if expected_us < _BRIEF_US else self._team.run
         offsets, size = lay_out(out.launches, arrays)
         self._places = {buffer: (1, offset) for buffer, offset in offsets.items()}
@@ -118,18 +119,20 @@ class NativeRun:
                 arrays.append(np.ascontiguousarray(x))
             for make, shape, dtype in self._allocations:
                 arrays.append(make(shape, dtype))
+            began = perf_counter()
             shared = self._may_share and (
-                self._wakes or perf_counter() - team.last_active < _RIGHT_AFTER_SECONDS
+                self._is_long or worth_sharing(self._fastest, began - team.last_active)
             )
             for table in self._addresses:
                 if self._run(table, tuple(arrays), shared):
                     return self._on_numpy(inputs)
-                if self._wakes:
+                if self._is_long:
                     checkpoint()
         finally:
             return_arena(arrays[0])
         if self._may_share:
-            team.last_active = perf_counter()
+            team.last_active = ended = perf_counter()
+            self._fastest = min(self._fastest, ended - began)
         if self.gives_fresh_arrays:
             results = arrays[1 + len(inputs) :]
         else:
@@ -171,6 +174,14 @@ class NativeRun:
             self._places[buffer] if buffer.constant is None else (0, address_of(buffer.constant))
         )
         return array, start + argument.offset * argument.dtype.itemsize
+
+
+def worth_sharing(seconds: float, idle_seconds: float) -> bool:
+    """By a run's measured time, since guesses are off by three times on a slow processor.
+
+    A short run is shared if it follows another closely: the team is then awake for the next.
+    """
+    return seconds > _WORTH_WAKING_SECONDS or idle_seconds < seconds + _RIGHT_AFTER_SECONDS
 
 
 def _grain(tasks: int, each_us: float, threads: int) -> int:

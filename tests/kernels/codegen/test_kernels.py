@@ -168,3 +168,28 @@ def test_a_forked_child_awaits_runs_and_tunes_in_the_background():
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("takes_us", "idle_us", "shared"),
+    [(200, 5000, True), (100, 5000, False), (100, 60, True), (10, 60, False), (10, 5, True)],
+)
+def test_a_run_is_shared_by_its_measured_time(monkeypatch, takes_us, idle_us, shared):
+    g, x, asked, now = flowlane.Graph(), {"x": sample(64, 256)}, [], [0.0]
+    g.op("MatMul", g.placeholder("x", "float32"), sample(256, 256))
+    engine = engine_of_width(None)
+    team = native.team(engine.threads, native.host_target(None))
+
+    def run(table, arrays, sharing, real=team.run):
+        asked.append(sharing)
+        now[0] += takes_us / 1e6
+        return real(table, arrays, sharing)
+
+    monkeypatch.setattr(team, "run", run)
+    monkeypatch.setattr(team, "last_active", 0.0)
+    monkeypatch.setattr(native, "perf_counter", lambda: now[0])
+    model = load_on(engine, g)
+    for _ in range(3):
+        now[0] += idle_us / 1e6
+        model.run(x, tier="tuned")
+    assert asked[1:] == [shared, shared]
