@@ -9,11 +9,10 @@ from ..kernels.binding import Call
 from ..kernels.builder import infer_outputs
 from ..kernels.definition import Array
 from ..kernels.registry import OPS
-from ..schemas.dtypes import OPAQUE, STRING
+from ..schemas.dtypes import OPAQUE
 from ..schemas.errors import InvalidArgument
 from ..schemas.graph import Node
 from ..schemas.shapes import Spec, compatible
-from ..schemas.text_arrays import text_bytes
 from .run import COUNTED_BYTES, current_run
 
 _MOST_REMEMBERED, _REMEMBERED_BYTES = 64, 256
@@ -83,22 +82,6 @@ def _unplanned_bytes(node: Node, inputs: Sequence[Spec], arrays: Sequence[Array]
 
     specs = infer_outputs(node, list(map(spec, range(len(arrays)), inputs, arrays)))
     return sum(now.least_bytes for now, old in zip(specs, node.outputs) if not old.static)
-
-
-def makes_text(node: Node) -> bool:
-    """Whether its strings are new ones. Other ops only pass their inputs' strings on."""
-    definition = OPS[node.op]
-    has_text = any(spec.dtype == STRING for spec in node.outputs)
-    return has_text and definition.variable_time and not definition.function_attributes
-
-
-def counting_text(call: Call, *arrays: Array) -> Any:
-    """No shape tells how long strings are."""
-    result = call(*arrays)
-    for output in result if isinstance(result, list | tuple) else (result,):
-        if isinstance(output, np.ndarray) and (nbytes := text_bytes(output)) >= COUNTED_BYTES:
-            current_run().claim_while_alive(output, nbytes)
-    return result
 
 
 def needs_verifying(node: Node, inputs: Sequence[Spec]) -> bool:

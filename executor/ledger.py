@@ -2,13 +2,12 @@
 
 import weakref
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import numpy as np
 
 from ..schemas.graph import Graph
 from ..schemas.model import ModelDef
-from ..schemas.shapes import NDArray
+from ..schemas.shapes import NDArray, owner_of
 from ..schemas.text_arrays import text_bytes
 
 NODE_BYTES = 1000
@@ -23,7 +22,7 @@ class Ledger:
         self._entries: dict[Hashable, int] = {}
         for array in arrays_of(model) if model else ():
             if array.nbytes >= _NOTED_BYTES:
-                self._enter(_owner(array), "values", 0)
+                self._enter(owner_of(array), "values", 0)
 
     @property
     def nbytes(self) -> int:
@@ -33,7 +32,7 @@ class Ledger:
         """`holder` keeps the graph's nodes and constants alive."""
         self._enter(holder, "nodes", len(graph.nodes) * NODE_BYTES)
         for value in _constants(graph):
-            owner = _owner(value)
+            owner = owner_of(value)
             if (nbytes := owner.nbytes + text_bytes(owner)) >= _NOTED_BYTES:
                 self._enter(owner, "values", nbytes)
 
@@ -41,7 +40,7 @@ class Ledger:
         """Generated code has its own copy of each matrix or filter, which all shapes share."""
         for value in _constants(graph):
             if value.ndim >= 2 and value.nbytes >= _NOTED_BYTES:
-                self._enter(value, "packed", min(value.nbytes, _owner(value).nbytes))
+                self._enter(value, "packed", min(value.nbytes, owner_of(value).nbytes))
 
     def _enter(self, holder: object, what: str, nbytes: int) -> None:
         if (key := (id(holder), what)) not in self._entries:
@@ -57,10 +56,3 @@ def arrays_of(model: ModelDef) -> list[NDArray]:
 
 def _constants(graph: Graph) -> Iterable[NDArray]:
     return (node.attrs["value"] for node in graph if node.op == "Const")
-
-
-def _owner(array: Any) -> Any:
-    """The array that `array` is a view of."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array

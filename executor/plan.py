@@ -24,10 +24,11 @@ from ..schemas.errors import Error, at_node
 from ..schemas.graph import Graph, Node, Ref
 from ..schemas.limits import Limits
 from .footprint import Footprint, footprint
-from .guards import Verified, counting_text, guarded, is_foreseen, makes_text, needs_verifying
+from .guards import Verified, guarded, is_foreseen, needs_verifying
 from .passes.copies import COPY, input_devices
 from .run import COUNTED_BYTES, current_run
 from .schedule import Queue, Schedule, queue_of
+from .text_guards import counting_text
 
 Slots = list[Any]
 
@@ -178,7 +179,7 @@ def _bind(graph: Graph, node: Node, handler: OpHandler) -> Call:
         call = handler.bind(node, inputs)
     except Error as error:
         raise at_node(error, *node.submitted) from None
-    call = partial(counting_text, call) if makes_text(node) else call
+    call = counting_text(call, node)
     call = Verified(call, node) if needs_verifying(node, inputs) else call
     return call if is_foreseen(node, inputs) else guarded(call, node, inputs)
 

@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..kernels.context import KEPT_BYTES, RunContext, current
 from ..kernels.definition import Array
 from ..schemas.errors import DeadlineExceeded, Error
+from ..schemas.lazy import lazy
 from ..schemas.requests import Tier
+from ..schemas.shapes import NDArray
+from ..schemas.text_arrays import text_bytes
 from .memory import Budget
 
 if TYPE_CHECKING:
@@ -35,6 +38,8 @@ class Run(RunContext):
     _reason: BaseException | None = None
     _holding_now = _held_at_most = 0
     _hold_claim: int | None = None
+    made_text_bytes = 0
+    """Of all the strings that its kernels have made, dropped ones too."""
 
     def __init__(self, budget: Budget, seconds: float = math.inf) -> None:
         self.deferred = {}
@@ -104,6 +109,21 @@ class Run(RunContext):
         claim = self.claim(getattr(array, "nbytes", 0) if nbytes is None else nbytes)
         if claim is not None:
             weakref.finalize(array, _release, self._budget, self._held, claim)
+
+    def claim_text(self, array: NDArray, is_new: bool) -> None:
+        if is_new:
+            self.made_text_bytes += (nbytes := text_bytes(array))
+        if self.made_text_bytes >= COUNTED_BYTES and id(array) not in self._counted_text:
+            self._counted_text[id(array)] = array
+            self.claim_while_alive(array, nbytes if is_new else self.own_text_bytes(array))
+
+    @lazy
+    def _counted_text(self) -> "weakref.WeakValueDictionary[int, NDArray]":
+        return weakref.WeakValueDictionary()
+
+    def own_text_bytes(self, array: NDArray) -> int:
+        made = self.made_text_bytes
+        return min(text_bytes(array), made) if made >= COUNTED_BYTES else 0
 
     def hold(self, nbytes: int) -> None:
         self._holding_now += nbytes

@@ -41,9 +41,13 @@ def bind(
         call = partial(_with_strings, call, node.outputs)
     # The others only move references to strings about.
     reads_text = definition.variable_time and not definition.function_attributes
-    if (reads_text or node.op in ("Add", "AddV2")) and any(x.dtype == STRING for x in inputs):
+    if (reads_text or joins_text(node)) and any(x.dtype == STRING for x in inputs):
         call = partial(_within_budget, call, not reads_text)
     return call
+
+
+def joins_text(node: Node) -> bool:
+    return node.op in ("Add", "AddV2") and node.outputs[0].dtype == STRING
 
 
 def _configured(kernel: Callable[..., Any], xp: ArrayModule, attrs: Mapping[str, Any]) -> Call:

@@ -12,7 +12,6 @@ import numpy as np
 from ..schemas.dtypes import INT64, OPAQUE, STRING, VARIANT, DType, dtype_name
 from ..schemas.errors import InvalidArgument
 from ..schemas.shapes import NDArray, Shape, Spec, compatible, merge, show_shape
-from ..schemas.text_arrays import text_bytes
 from .context import check_memory, checkpoint, current
 from .rules import require
 
@@ -34,7 +33,7 @@ class Cell:
         self._run, self._nbytes = current.run, _OVERHEAD_BYTES
         if value.dtype not in OPAQUE:
             value = np.asarray(value)
-            self._nbytes += value.nbytes + text_bytes(value)
+            self._nbytes += value.nbytes + self._run.own_text_bytes(value)
         self._run.hold(self._nbytes)
         # A small view would keep a large tensor alive, uncounted.
         viewed = getattr(getattr(value, "base", None), "nbytes", 0)

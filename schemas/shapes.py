@@ -92,6 +92,13 @@ def is_whole(value: object) -> bool:
     return type(value) is int or isinstance(value, np.integer)
 
 
+def owner_of(array: NDArray) -> NDArray:
+    """The array that `array` is a view of, or itself."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
 def parse_shape(value: object) -> Shape:
     """Read a list in which `null` or -1 is an unknown size; `null` alone is an unknown rank."""
     if value is None:
