@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from ..schemas.dtypes import INTEGERS, DType, describe_dtypes, dtype_name
 from ..schemas.errors import InvalidArgument
 from ..schemas.shapes import Dim, Dims, Shape, Spec, check_rank, show_shape
@@ -78,7 +76,7 @@ def as_int(value: Any) -> int:
 
 
 def as_ints(value: Any) -> tuple[int, ...]:
-    return tuple(np.ravel(value).tolist())
+    return tuple(value.ravel().tolist())
 
 
 def normal_axis(axis: int, rank: int, what: str = "axis") -> int:

@@ -121,7 +121,7 @@ class NativeRun:
                 arrays.append(make(shape, dtype))
             began = perf_counter()
             shared = self._may_share and (
-                self._is_long or worth_sharing(self._fastest, began - team.last_active)
+                self._is_long or _worth_sharing(self._fastest, began - team.last_active)
             )
             for table in self._addresses:
                 if self._run(table, tuple(arrays), shared):
@@ -176,7 +176,7 @@ class NativeRun:
         return array, start + argument.offset * argument.dtype.itemsize
 
 
-def worth_sharing(seconds: float, idle_seconds: float) -> bool:
+def _worth_sharing(seconds: float, idle_seconds: float) -> bool:
     """By a run's measured time, since guesses are off by three times on a slow processor.
 
     A short run is shared if it follows another closely: the team is then awake for the next.

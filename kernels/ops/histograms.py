@@ -9,7 +9,7 @@ from ...schemas.shapes import Shape, Spec, merge, show_shape
 from ..definition import Array, ArrayModule, Host
 from ..registry import op
 from ..rules import as_int, as_ints, common_dtype, known_int, require, with_rank
-from .indices import check_range, combine_rows, refuse
+from .indices import check_range, combine_rows, in_range, refuse
 from .row_splits import row_count, rows_of_values
 from .sparse import sparse_shape
 
@@ -35,8 +35,10 @@ def _count(
     binary: bool,
 ) -> Array:
     """Count each value in its row of `shape`. Those past the last bin go to a spare one."""
-    refuse(xp, values < 0, values, "values", "is negative")
     size, spare = shape[-1], math.prod(shape)
+    if xp is np and len(shape) == 1 and not (binary or weights.size) and in_range(values, size):
+        return np.bincount(values.ravel(), minlength=size).astype(weights.dtype, copy=False)
+    refuse(xp, values < 0, values, "values", "is negative")
     values = values.astype(INT64, copy=False)
     if len(shape) == 1:
         bins = xp.minimum(values, spare).reshape(-1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...schemas.dtypes import BOOL, COMPLEXES, FLOAT32, FLOATS, INT32, INT64, UINT64, real_dtype
 from ...schemas.errors import InvalidArgument
-from ...schemas.shapes import Shape, Spec, compatible, show_shape
+from ...schemas.shapes import NDArray, Shape, Spec, compatible, show_shape
 from ..attributes import Ints
 from ..builder import Sym
 from ..context import checkpoint, fail_if
@@ -20,15 +20,17 @@ _FEW = 32
 _CHUNK = 1 << 18
 
 
+def in_range(indices: NDArray, limit: int) -> bool:
+    if indices.size <= _FEW:
+        few = indices.ravel().tolist()
+        return not few or bool(min(few) >= 0 and max(few) < limit)
+    return bool(indices.item(indices.argmin()) >= 0 and indices.item(indices.argmax()) < limit)
+
+
 def check_range(xp: ArrayModule, indices: Array, limit: int, what: str = "indices") -> None:
     """Fail the run unless every index is in [0, limit). A GPU goes on, and wraps the others."""
-    if xp is np and indices.size:
-        if indices.size <= _FEW:
-            few = indices.ravel().tolist()
-            if min(few) >= 0 and max(few) < limit:
-                return
-        elif indices.item(indices.argmin()) >= 0 and indices.item(indices.argmax()) < limit:
-            return
+    if xp is np and in_range(indices, limit):
+        return
     wide = indices.astype(INT64, copy=False)
     refuse(xp, (wide < 0) | (wide >= limit), indices, what, f"is not in [0, {limit})")
 
@@ -67,6 +69,8 @@ def flat_rows(xp: ArrayModule, indices: Array, dims: Ints, spare: bool = False) 
 
 def coordinates_of(xp: ArrayModule, rows: Array, dims: Ints) -> Array:
     """The reverse of `flat_rows`: a matrix with the coordinates of each position."""
+    if len(dims) == 1:
+        return rows.astype(INT64, copy=False)[:, None]
     found = xp.empty((len(rows), len(dims)), INT64)
     for axis in range(len(dims) - 1, 0, -1):
         outer = rows // dims[axis]

@@ -146,6 +146,8 @@ def _at(axis: int, entry: int | None) -> tuple[Any, ...]:
 )
 def pack(xp: ArrayModule, *values: Array, axis: int = 0) -> Array:
     widened = _at(axis, None)
+    if len(values) == 1:
+        return values[0][widened].copy()
     return xp.concatenate([x[widened] for x in values], axis)
 
 

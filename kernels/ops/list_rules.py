@@ -1,6 +1,7 @@
 """What the shape rules of tensor lists and tensor arrays know of their elements."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -111,10 +112,15 @@ def rows(tensor: NDArray) -> Iterator[NDArray]:
     return (tensor[row, ...] for row in range(len(tensor)))
 
 
+_parsed = lru_cache(maxsize=256)(parse_shape)
+
+
 def element_shape(value: NDArray) -> Shape:
     """A shape as a tensor: -1 for an unknown size, or alone for an unknown rank."""
     sizes = value.tolist()
-    return None if sizes == -1 else parse_shape(sizes)
+    if sizes == -1:
+        return None
+    return _parsed(tuple(sizes)) if value.ndim == 1 else parse_shape(sizes)
 
 
 def known_element_shape(spec: Spec) -> Shape:

@@ -1,5 +1,7 @@
 """Running sums and products along an axis."""
 
+import numpy as np
+
 from ...schemas.dtypes import INT64, NUMBERS
 from ...schemas.shapes import Spec
 from ..batch_rules import beside
@@ -17,17 +19,20 @@ def _scan_shape(x: Spec, axis: Spec, **_: bool) -> Spec:
     return Spec(common_dtype(NUMBERS, x), x.shape)
 
 
-def _scan(name: str, method: str, identity: int, gradient: GradientRule) -> None:
+def _scan(name: str, method: str, ufunc: np.ufunc, gradient: GradientRule) -> None:
     @op(name, infer=_scan_shape, batch=beside(1), gradient=gradient, widen=True)
     def kernel(
         xp: ArrayModule, x: Array, axis: Host, *, exclusive: bool = False, reverse: bool = False
     ) -> Array:
-        position, result = as_int(axis), xp.empty(x.shape, x.dtype)
+        position = as_int(axis)
+        if xp is np and not (exclusive or reverse):
+            return ufunc.accumulate(x, position, x.dtype)
+        result = xp.empty(x.shape, x.dtype)
         source, target = x.swapaxes(position, -1), result.swapaxes(position, -1)
         if reverse:
             source, target = source[..., ::-1], target[..., ::-1]
         if exclusive:
-            target[..., :1] = identity
+            target[..., :1] = ufunc.identity
             source, target = source[..., :-1], target[..., 1:]
         if target.size:
             getattr(xp, method)(source, axis=-1, dtype=x.dtype, out=target)
@@ -50,5 +55,5 @@ def _product_gradient(op: Applied, grad: Sym) -> Sym:
     return g.where(first_zero, at_zero, elsewhere / conjugate(g.where(is_zero, 1, x)))
 
 
-_scan("Cumsum", "cumsum", 0, _sum_gradient)
-_scan("Cumprod", "cumprod", 1, _product_gradient)
+_scan("Cumsum", "cumsum", np.add, _sum_gradient)
+_scan("Cumprod", "cumprod", np.multiply, _product_gradient)

@@ -84,6 +84,10 @@ def require_splits(splits: NDArray, count: int, what: str) -> None:
 
 def sparse_layout(lengths: Sequence[int] | NDArray) -> tuple[NDArray, NDArray]:
     """The indices and dense shape of a sparse matrix whose rows are filled from the left."""
+    if len(lengths) == 1:
+        indices = np.zeros((lengths[0], 2), INT64)
+        indices[:, 1] = np.arange(lengths[0])
+        return indices, np.array([1, lengths[0]], INT64)
     counts = np.asarray(lengths, INT64)
     rows = np.arange(len(counts)).repeat(counts)
     indices = np.empty((len(rows), 2), INT64)
