@@ -51,10 +51,11 @@ def _doubled(first: Any, op: str, *more: str) -> Json:
 
 
 def _many_strings() -> Json:
-    """Each has 8 MB."""
+    """Each has 8 MB, and outlives the tensor that it was made in."""
     long = [node(f"c{i + 1}", "StringJoin", f"c{i}", f"c{i}") for i in range(20)]
     copies = [node(f"j{i}", "StringJoin", "c20", "c0", separator=str(i)) for i in range(500)]
-    return request([const("c0", "8 bytes."), *long, *copies])
+    packed = [node(f"p{i}", "Pack", f"j{i}") for i in range(500)]
+    return request([const("c0", "8 bytes."), *long, *copies, *packed])
 
 
 def _splits(name: str, count: int) -> Json:

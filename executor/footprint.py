@@ -6,6 +6,7 @@ from ..kernels.registry import OPS
 from ..schemas.errors import Error, at_node
 from ..schemas.graph import Node, Ref
 from ..schemas.limits import Limits
+from .run import COUNTED_BYTES
 from .schedule import Schedule
 
 
@@ -13,6 +14,8 @@ class Footprint(NamedTuple):
     nbytes: int
     at: Node | None
     """The step at which the most is alive."""
+    narrowing: frozenset[str]
+    """The steps that must not return a view, since it would keep a far larger tensor alive."""
 
 
 def footprint(schedule: Schedule, limits: Limits) -> Footprint:
@@ -22,11 +25,13 @@ def footprint(schedule: Schedule, limits: Limits) -> Footprint:
     owners: dict[Ref, Ref] = {}
     last_use: dict[Ref, int] = {}
     changes = [0] * (len(order) + 2)
-    peak, at, largest = 0, None, 0
+    peak, at, largest, narrowing = 0, None, 0, set()
     for time, node in enumerate(order):
+        read = 0
         for ref in node.inputs:
             if ref in owners:
                 last_use[owners[ref]] = time
+                read = max(read, graph.spec(owners[ref]).least_bytes)
         for port, spec in enumerate(node.outputs):
             ref, nbytes = Ref(node.name, port), spec.least_bytes if spec.static else 0
             # A view takes nothing yet, but whatever reads it may well copy it.
@@ -36,6 +41,8 @@ def footprint(schedule: Schedule, limits: Limits) -> Footprint:
             if not OPS[node.op].view:
                 owners[ref], last_use[ref] = ref, time
                 changes[time] += nbytes
+                if is_far_larger(read, nbytes):
+                    narrowing.add(node.name)
             elif node.inputs and node.inputs[0] in owners:
                 owners[ref] = owners[node.inputs[0]]
     for ref in graph.outputs:
@@ -51,7 +58,11 @@ def footprint(schedule: Schedule, limits: Limits) -> Footprint:
         if alive > peak:
             peak, at = alive, order[min(time, len(order) - 1)] if order else None
     _check(limits, peak, at)
-    return Footprint(peak, at)
+    return Footprint(peak, at, frozenset(narrowing))
+
+
+def is_far_larger(nbytes: int, than: int) -> bool:
+    return nbytes >= 2 * than + COUNTED_BYTES
 
 
 def _check(limits: Limits, nbytes: int, node: Node | None) -> None:

@@ -12,7 +12,8 @@ from ..kernels.registry import OPS
 from ..schemas.dtypes import OPAQUE
 from ..schemas.errors import InvalidArgument
 from ..schemas.graph import Node
-from ..schemas.shapes import Spec, compatible
+from ..schemas.shapes import Spec, compatible, owner_of
+from .footprint import is_far_larger
 from .run import COUNTED_BYTES, current_run
 
 _MOST_REMEMBERED, _REMEMBERED_BYTES = 64, 256
@@ -34,11 +35,13 @@ def guarded(call: Call, node: Node, inputs: Sequence[Spec]) -> Call:
     on_host = definition.host_positions(len(inputs))
     varying = [i for i, spec in enumerate(inputs) if not spec.static and i not in on_host]
     told = [i for i in on_host if inputs[i].value is None]
-    # A view that is too large is refused, but claims nothing.
+    # What a view op reads from a list or a variable is counted there.
+    has_handles = any(spec.dtype in OPAQUE for spec in inputs)
     unforeseen = [
         port
         for port, spec in enumerate(node.outputs)
-        if not (spec.static or definition.view or spec.dtype in OPAQUE)
+        if (not spec.static or may_copy(node))
+        and not (spec.dtype in OPAQUE or (definition.view and has_handles))
     ]
     is_single, has_rule = len(node.outputs) == 1, not definition.function_attributes
     passed: dict[Hashable, int] = {}
@@ -63,10 +66,39 @@ def guarded(call: Call, node: Node, inputs: Sequence[Spec]) -> Call:
         result = call(*arrays)
         for port in unforeseen:
             if (output := result if is_single else result[port]).nbytes >= COUNTED_BYTES:
-                current_run().claim_while_alive(output)
+                is_claimed = not has_handles and claim_if_new(output, arrays)
+                if not (is_claimed or definition.view):
+                    current_run().claim_while_alive(output)
         return result
 
     return step
+
+
+def may_copy(node: Node) -> bool:
+    """A plan takes it for a view, but it copies much if its input doesn't lie in order."""
+    return node.op in ("Reshape", "Bitcast") and node.outputs[0].least_bytes >= COUNTED_BYTES
+
+
+def claim_if_new(output: Array, inputs: Sequence[Array]) -> bool:
+    """Claim the output's memory until the last view of it goes, unless it is an input's."""
+    if not (isinstance(output, np.ndarray) and output.flags.writeable):
+        return False
+    owner = owner_of(output)
+    if any(isinstance(x, np.ndarray) and owner_of(x) is owner for x in inputs):
+        return False
+    current_run().claim_while_alive(owner)
+    return True
+
+
+def detaching(call: Call, *arrays: Array) -> Any:
+    """Copies an output that would keep a far larger tensor alive."""
+
+    def detached(y: Any) -> Any:
+        is_narrow = isinstance(y, np.ndarray) and is_far_larger(owner_of(y).nbytes, y.nbytes)
+        return y.copy() if is_narrow else y
+
+    result = call(*arrays)
+    return list(map(detached, result)) if isinstance(result, list | tuple) else detached(result)
 
 
 def _unplanned_bytes(node: Node, inputs: Sequence[Spec], arrays: Sequence[Array]) -> int:

@@ -17,11 +17,12 @@ from ..schemas.graph import Graph, Node, Ref
 from ..schemas.shapes import NDArray, Spec
 from .dispatch import execute_within
 from .engine import Engine
+from .guards import claim_if_new
 from .passes.cluster import cluster, gather_late
 from .passes.patterns import fuse_patterns
 from .passes.simplify import simplify
 from .plan import Plan, bind_plan, getter
-from .run import current_run
+from .run import COUNTED_BYTES, current_run
 from .schedule import schedule
 
 # Tuned plans are never dropped, so shapes that never settle cost a bounded amount of tuning.
@@ -58,6 +59,10 @@ class _Part:
             plan = self._general
             self._note(shapes)
         results = execute_within(plan, inputs, current_run(), self._engine.pool)
+        # The general plan's steps claim their own.
+        for result in () if plan is self._general else results:
+            if result.nbytes >= COUNTED_BYTES:
+                claim_if_new(result, arrays)
         return results[0] if len(results) == 1 else results
 
     def _note(self, shapes: tuple[tuple[int, ...], ...]) -> None:

@@ -24,7 +24,7 @@ from ..schemas.errors import Error, at_node
 from ..schemas.graph import Graph, Node, Ref
 from ..schemas.limits import Limits
 from .footprint import Footprint, footprint
-from .guards import Verified, guarded, is_foreseen, needs_verifying
+from .guards import Verified, detaching, guarded, is_foreseen, may_copy, needs_verifying
 from .passes.copies import COPY, input_devices
 from .run import COUNTED_BYTES, current_run
 from .schedule import Queue, Schedule, queue_of
@@ -106,6 +106,9 @@ def bind_plan(
             checkpoint()
             first = unit.nodes[0]
             call = calls.get(first.name) or _bind(graph, first, handlers[device])
+            narrows = any(node.name in needed.narrowing for node in unit.nodes)
+            if narrows and not getattr(call, "gives_fresh_arrays", False):
+                call = partial(detaching, call)
             # Bad input that a device has yet to report must not reach a variable or steer a loop.
             if accelerated and (writes_state(first) or callees(first)):
                 call = partial(_once_settled, call)
@@ -181,7 +184,7 @@ def _bind(graph: Graph, node: Node, handler: OpHandler) -> Call:
         raise at_node(error, *node.submitted) from None
     call = counting_text(call, node)
     call = Verified(call, node) if needs_verifying(node, inputs) else call
-    return call if is_foreseen(node, inputs) else guarded(call, node, inputs)
+    return call if is_foreseen(node, inputs) and not may_copy(node) else guarded(call, node, inputs)
 
 
 def _once_settled(call: Call, *arrays: Any) -> Any:

@@ -1,11 +1,15 @@
-"""The strings that a run makes count against its budget for as long as any tensor has them."""
+"""What a run makes counts against its budget for as long as any tensor or view has it."""
+
+import tracemalloc
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import flowlane
+from flowlane.executor.engine import Engine
 from flowlane.schemas.limits import MIB
-from tests.executor.support import load_within
+from tests.executor.support import load_on, load_within, observed
 
 LONG = np.array([[b"a" * MIB, b"b"], [b"c", b"d"]], object)
 MAKERS = {
@@ -65,3 +69,63 @@ def test_a_list_counts_new_strings_but_not_those_of_the_inputs():
     assert listed(lambda g, x: x).run({"x": LONG})["y"].max() == MIB
     with pytest.raises(flowlane.TooLarge):
         listed(lambda g, x: g.op("AddV2", x, "a")).run({"x": LONG})
+
+
+def above(g, x, least):
+    return g.op("Where", g.op("Greater", x, float(least)))
+
+
+def corner(g, x, i, size):
+    return g.op("Slice", g.op("Reshape", g.op("Sin", x + float(i)), [-1, 64]), [0, 0], [size, 32])
+
+
+def twice(g, x):
+    return g.op("BroadcastTo", x, g.op("Pack", 2, g.op("Size", x)))
+
+
+# Each takes a megabyte or more that its own shape, or its op, doesn't show.
+HIDERS = {
+    "a view of positions": lambda g, x, i: g.op("Squeeze", above(g, x, i), squeeze_dims=[1]),
+    "a view of a gather": lambda g, x, i: g.op(
+        "ExpandDims", g.op("GatherNd", x, above(g, x, i)), 0
+    ),
+    "a reshaped slice": lambda g, x, i: g.op(
+        "Reshape", g.op("Slice", g.op("Reshape", x, [2, -1]), [0, i], [2, 120_000]), [-1]
+    ),
+    "one of unknown size": lambda g, x, i: g.op(
+        "Reshape", twice(g, g.op("Slice", g.op("GatherNd", x, above(g, x, -1)), [i], [-1])), [-1]
+    ),
+    "a slice": lambda g, x, i: corner(g, x, i, 64),
+    "a transposed slice": lambda g, x, i: g.op("Transpose", corner(g, x, i, 2), [1, 0]),
+}
+NUMBERS = np.arange(MIB // 4, dtype=np.float32)
+flowlane.register_op("ReadsAll", lambda xp, *_: xp.zeros((), bool), infer=lambda *_: ("bool", ()))
+
+
+@pytest.mark.parametrize("tier", ["first", "tuned"])
+@pytest.mark.parametrize("hider", HIDERS)
+def test_views_hide_no_memory(hider, tier):
+    g = flowlane.Graph()
+    x = g.placeholder("x", "float32")
+    held = [HIDERS[hider](g, x, i) for i in range(80)]
+    g.op("ReadsAll", *held)
+    model = load_within(g, max_memory_bytes=16 * MIB)
+    tracemalloc.start()
+    try:
+        with suppress(flowlane.TooLarge):
+            model.run({"x": NUMBERS}, tier=tier)
+        assert tracemalloc.get_traced_memory()[1] < 32 * MIB
+    finally:
+        tracemalloc.stop()
+
+
+def test_what_a_part_makes_counts_once_it_is_tuned_too():
+    engine, used, g = Engine(accelerators=()), [], flowlane.Graph()
+    x = g.placeholder("x", "float32")
+    made = g.op("ExpandDims", g.op("Cast", above(g, x, -1), DstT="float64") * 2.0, 0)
+    g.op(observed(lambda _: used.append(engine.budget.used)), made)
+    model = load_on(engine, g)
+    for _ in range(4):
+        model.run({"x": NUMBERS}, tier="tuned")
+        engine.chores.wait()
+    assert min(used) >= 2 * MIB and engine.budget.used == 0
