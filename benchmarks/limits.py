@@ -2,7 +2,7 @@
 
 python -m benchmarks.limits [sizes] [bombs] [shapes]
 
-Every server is new, and may map 3 GB at most.
+Every server is new, and may map 3 GB at most. Each part prints a table and yields its misses.
 """
 
 import base64
@@ -10,6 +10,7 @@ import json
 import os
 import resource
 import selectors
+import statistics
 import sys
 import tempfile
 import time
@@ -100,7 +101,17 @@ def queued(http: Any, count: int) -> tuple[int, float, float]:
     return cost(http, ask)
 
 
-def sizes() -> bool:
+def typical(measure: Any, size: int) -> tuple[int, float, float]:
+    """The highest status and the median costs on three servers: fresh memory's price varies."""
+    tries = []
+    for _ in range(3):
+        with capped_server() as http:
+            tries.append(measure(http, size))
+    statuses, seconds, megabytes = zip(*tries, strict=True)
+    return max(statuses), statistics.median(seconds), statistics.median(megabytes)
+
+
+def sizes() -> Iterator[str]:
     def to(path: str, make: Callable[[int], Json | bytes]) -> Any:
         return lambda http, size: post(http, path, make(size))
 
@@ -113,43 +124,38 @@ def sizes() -> bool:
         "memory bytes": (to("/v1/run", filled), BUDGET - MIB, BUDGET + 4, 413),
         "waiting": (queued, 1024, 1100, 503),
     }
-    met = True
     print(f"{'limit':<14}" + "".join(f"{x:>32}" for x in ("a tenth", "just within", "just past")))
     for name, (measure, within, past, refused) in limits.items():
-        row = []
-        for size in (within // 10, within, past):
-            with capped_server() as http:
-                row.append(measure(http, size))
+        row = [typical(measure, size) for size in (within // 10, within, past)]
         cells = (f"{status:>12}{seconds:8.3f} s{mb:7.0f} MB" for status, seconds, mb in row)
         print(f"{name:<14}" + "".join(cells), flush=True)
         (_, seconds, mb), (status, more_seconds, more_mb), (refusal, _, _) = row
-        met &= status in (200, 201) and refusal == refused
-        met &= more_seconds < MOST_GROWTH * seconds and more_mb < MOST_GROWTH * max(mb, 1)
-    return met
+        if status not in (200, 201) or refusal != refused:
+            yield f"{name} (status)"
+        if more_seconds >= MOST_GROWTH * seconds or more_mb >= MOST_GROWTH * max(mb, 1):
+            yield f"{name} (growth)"
 
 
-def bombs() -> bool:
-    met = True
+def bombs() -> Iterator[str]:
     for name, bomb in BOMBS.items():
         with capped_server() as http:
             status, seconds, mb = post(http, bomb.path, bomb.body())
         print(f"{name:<28}{status:>4}{seconds:8.3f} s{mb:7.0f} MB", flush=True)
-        met &= status == bomb.status
-    return met
+        if status != bomb.status:
+            yield name
 
 
-def shapes() -> bool:
+def shapes() -> Iterator[str]:
     ways = {
         "first": ("/v1/run", {"tier": "first"}),
         "tuned": ("/v1/run", {"tier": "tuned"}),
         "plan, with a GPU": ("/v1/plan", {"assume_devices": ["cpu", "gpu"]}),
     }
-    met = True
     print(f"{'shape':<24}" + "".join(f"{way:>28}" for way in ways))
     with capped_server("--max-cached-graphs=1") as http:
         for name, make in SHAPES.items():
             print(f"{name:<24}", end="")
-            for path, options in ways.values():
+            for way, (path, options) in ways.items():
                 row = []
                 # The first only warms the server up.
                 for size in (SHAPE_SIZES[0] // 2, *SHAPE_SIZES):
@@ -158,18 +164,18 @@ def shapes() -> bool:
                     row.append(post(http, path, body))
                 _, (_, small, _), (status, large, _) = row
                 print(f"{small:10.3f} s{large:8.3f} s x{large / small:4.1f}", end="", flush=True)
-                met &= status == 200 and large < MOST_GROWTH * small
+                if status != 200 or large >= MOST_GROWTH * small:
+                    yield f"{name} ({way}: {status})"
             print()
-    return met
 
 
 def main() -> int:
     parts = {"sizes": sizes, "bombs": bombs, "shapes": shapes}
     with tempfile.TemporaryDirectory() as kernels:
         os.environ["FLOWLANE_CACHE_DIR"] = kernels
-        outcomes = [parts[name]() for name in sys.argv[1:] or parts]
-    print("\nevery target is met" if all(outcomes) else "\na target is missed")
-    return not all(outcomes)
+        missed = [miss for name in sys.argv[1:] or parts for miss in parts[name]()]
+    print("\nShort of their targets:", ", ".join(missed) or "none")
+    return bool(missed)
 
 
 if __name__ == "__main__":
