@@ -140,7 +140,7 @@ def serve(settings: Settings) -> None:
 
 def run_process(server: BaseServer) -> None:
     # The loop takes the GIL back several times for a request, and waits this long for it each time.
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.0002)
     gc.freeze()
     # The requests of one batch are enough to set off a collection at the default, 700.
     gc.set_threshold(20_000)
