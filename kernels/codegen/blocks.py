@@ -177,8 +177,12 @@ def multiply(out: Emitter, a: Rows, b: Panels, ending: Expression) -> None:
     a_ahead_step = TILE_ROWS * dtype.itemsize if end_to_end else 0
     heights = min(rows, TILE_ROWS), rows % TILE_ROWS or TILE_ROWS
     widths = b.width // lanes, pieces(columns % b.width or b.width, lanes)
-    tile, widths = (Dots, (columns, columns)) if b.by_columns else (Tile, widths)
-    (full, narrow), (short, corner) = ([tile(dtype, h, w) for w in widths] for h in heights)
+    steps = a.step, b.view.strides[-2]
+    full, narrow, short, corner = (
+        Dots(dtype, h, columns) if b.by_columns else Tile.fitting(out.target, dtype, h, w, steps)
+        for h in heights
+        for w in widths
+    )
     sizes = _Sizes(
         rows=rows,
         columns=columns,

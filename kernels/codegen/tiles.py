@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from ...schemas.dtypes import DType
 from .functions import Function
-from .launch import Kernel
+from .launch import Kernel, pieces
 from .target import Target
 from .values import Type, Value
 from .vector_math import multiply_add
@@ -13,6 +13,7 @@ from .views import ALIGNMENT
 
 TILE_ROWS = 6
 """Each needs an address register, and x86 has few."""
+_UNROLLED_TERMS = 4
 
 
 def tile_vectors(target: Target) -> int:
@@ -51,6 +52,16 @@ class Tile(Kernel):
     dtype: DType
     rows: int
     vectors: int
+    unrolled: bool
+    """Only if A's step is 1, and B's is the tile's width."""
+
+    @classmethod
+    def fitting(
+        cls, target: Target, dtype: DType, rows: int, vectors: int, steps: tuple[int, int]
+    ) -> "Tile":
+        """With few registers a term has few products, and the loop's own work shows beside them."""
+        dense = steps == (1, vectors * target.lanes(dtype))
+        return cls(dtype, rows, vectors, unrolled=dense and target.registers <= 16)
 
     def emit(self, f: Function, target: Target) -> None:
         call, dtype, lanes = TileCall(*f.parameters), self.dtype, target.lanes(self.dtype)
@@ -64,21 +75,42 @@ class Tile(Kernel):
                 total.set(places[key].load(lanes))
         term, spans = f.variable(0), f.pointer(call.spans)
         following = (rows[-1] + spans[1]).address()
+        a_step, b_step = (1, self.vectors * lanes) if self.unrolled else (call.a_step, call.b_step)
+
+        def fetch_ahead(terms: int) -> None:
+            # Two tiles at least share the fetching of the next weights.
+            weight_bytes = terms * tile_vectors(target) * target.vector_bytes // 2
+            _fetch(f, call.ahead + term.get() * call.ahead_step, weight_bytes)
+            row_bytes = terms * TILE_ROWS * dtype.itemsize
+            _fetch(f, following + term.get() * call.a_ahead_step, row_bytes)
+
+        def add_term(along_row: Value) -> None:
+            weights = b + term.get() * b_step
+            vectors = [(weights + v * lanes).load(lanes) for v in range(self.vectors)]
+            for r, row in enumerate(rows):
+                x = row[along_row].splat(lanes)
+                for v, vector in enumerate(vectors):
+                    tile[r, v].set(multiply_add(x, vector, tile[r, v].get()))
+            term.add(1)
+
         with f.loop(0, call.span_count) as span:
-            offset, count = spans[2 * span], spans[2 * span + 1]
-            with f.loop(0, count) as k:
-                for line in (0, ALIGNMENT):
-                    f.pointer(call.ahead + term.get() * call.ahead_step + line).prefetch(level=2)
-                f.pointer(following + term.get() * call.a_ahead_step).prefetch(level=2)
-                weights = b + term.get() * call.b_step
-                vectors = [(weights + v * lanes).load(lanes) for v in range(self.vectors)]
-                for r, row in enumerate(rows):
-                    x = row[offset + k * call.a_step].splat(lanes)
-                    for v, vector in enumerate(vectors):
-                        tile[r, v].set(multiply_add(x, vector, tile[r, v].get()))
-                term.add(1)
+            offset, count, rest = spans[2 * span], spans[2 * span + 1], f.index(0)
+            if self.unrolled:
+                rest = count - count % _UNROLLED_TERMS
+                with f.loop(0, rest, _UNROLLED_TERMS) as k:
+                    fetch_ahead(_UNROLLED_TERMS)
+                    for i in range(_UNROLLED_TERMS):
+                        add_term(offset + (k + i))
+            with f.loop(rest, count) as k:
+                fetch_ahead(1)
+                add_term(offset + k * a_step)
         for key, total in tile.items():
             places[key].store(total.get())
+
+
+def _fetch(f: Function, address: Value, nbytes: int) -> None:
+    for line in range(pieces(nbytes, ALIGNMENT)):
+        f.pointer(address + line * ALIGNMENT).prefetch(level=2)
 
 
 @dataclass(frozen=True)
