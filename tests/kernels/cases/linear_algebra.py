@@ -149,7 +149,9 @@ CASES += [
     Case("MatrixSolve", singular, square, error="not invertible"),
     Case("MatrixSolve", square, nine, error="heights"),
     Case("Cholesky", array([[4, 99], [2, 10]]), expect=array([[2, 0], [1, 3]])),
+    # Above the diagonal of a failed factor, TensorFlow returns whatever its buffer held.
     Case("Cholesky", array([[[4, 0], [0, 9]], [[1, 2], [2, 1]]]), smooth=False,
+         peer=lambda tf, x: tf.linalg.band_part(tf.raw_ops.Cholesky(input=x), -1, 0),
          expect=array([[[2, 0], [0, 3]], [[np.nan, 0], [np.nan, np.nan]]])),
     Case("Cholesky", sample(0, 0)),
     Case("MatrixDeterminant", square, expect=-2.0),
